@@ -1,0 +1,23 @@
+//! KLD, throughput, statistics and reports. It knows no patch by name: each patch's manifest declares its scenario.
+
+mod kld;
+mod measure;
+mod peer;
+pub mod probe;
+pub mod report;
+mod rig;
+mod run;
+mod server;
+mod sides;
+mod stats;
+mod text;
+pub mod tune;
+pub mod verify;
+
+pub use ggml_sys::CACHE_TYPES;
+pub use kld::{Kld, KldFigures};
+pub use peer::Peer;
+pub use rig::{Options, Rig, Sizes};
+pub use run::{Selection, bench};
+pub use stats::Ratio;
+pub use text::check_text;

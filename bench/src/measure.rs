@@ -1,0 +1,186 @@
+//! The two measurements: a sample of speed and memory, and the divergence from a reference.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use lf_overlay::manifest::{Manifest, Scenario, Work};
+use lf_overlay::{Error, Result};
+
+use crate::probe::{Divergence, Job, Task};
+use crate::rig::{Rig, Traces};
+use crate::server::Session;
+use crate::sides::{Side, Sides};
+
+/// What all patches together may cost, as a multiple of the floor.
+pub const DEFAULTS_BUDGET: f64 = 1.5;
+
+/// The cache type that `serve` chooses.
+pub const SERVED_CACHE: &str = "q8_0";
+
+#[derive(Debug, Clone, Default)]
+pub struct Sample {
+    pub tokens_per_second: f64,
+    pub peak_bytes: u64,
+    /// The memory that the scenario's `memory_line` names.
+    pub logged_bytes: Option<u64>,
+    pub replies: Vec<serde_json::Value>,
+    pub traces: Traces,
+}
+
+/// Measures with a rig, and keeps what several measurements need.
+pub struct Meter<'r, 'a> {
+    pub rig: &'r Rig<'a>,
+    divergences: RefCell<BTreeMap<String, (Divergence, Traces)>>,
+}
+
+impl<'r, 'a> Meter<'r, 'a> {
+    pub fn new(rig: &'r Rig<'a>) -> Self {
+        Self { rig, divergences: RefCell::default() }
+    }
+
+    pub fn cache_of(&self, scenario: &'r Scenario) -> &'r str {
+        self.rig.options.cache.as_deref().or(scenario.cache.as_deref()).unwrap_or("f16")
+    }
+
+    /// Why a patch cannot be measured at all.
+    pub fn obstacle(&self, manifest: &Manifest, scenario: &Scenario) -> Option<&'static str> {
+        match &scenario.work {
+            _ if self.rig.sides.registry.patch(&manifest.id).is_some_and(|patch| !patch.has_code()) => {
+                Some("it has no code yet")
+            }
+            _ if !self.rig.build().record.patches.contains(&manifest.id) => Some("it is not in this build"),
+            Work::Server { args, .. } if Session::needs_draft_model(args) && self.rig.options.draft_model.is_none() => {
+                Some("its scenario needs --draft-model")
+            }
+            _ => None,
+        }
+    }
+
+    pub fn sample(&self, side: &Side<'_>, work: &Work, cache: &str, logprobs: bool) -> Result<Sample> {
+        match work {
+            Work::Server { args, requests, together, memory_line } => {
+                Session { args, requests, together: *together, memory_line: memory_line.as_deref(), cache }
+                    .run(self.rig, side, logprobs)
+            }
+            _ => self.time(side, &self.timed_job(side, work, cache, self.rig.options.sizes.depth)?),
+        }
+    }
+
+    pub fn time(&self, side: &Side<'_>, job: &Job) -> Result<Sample> {
+        let (outcome, traces) = self.rig.probe(side, job)?;
+        Ok(Sample {
+            tokens_per_second: outcome.tokens_per_second,
+            peak_bytes: outcome.peak_bytes,
+            traces,
+            ..Sample::default()
+        })
+    }
+
+    pub fn timed_job(&self, side: &Side<'_>, work: &Work, cache: &str, depth: usize) -> Result<Job> {
+        let sizes = self.rig.options.sizes;
+        let (depth, rows, all_logits) = match *work {
+            Work::Prefill { at_depth } => (if at_depth { depth } else { 0 }, sizes.batch, false),
+            Work::Verify { rows } => (depth, rows, true),
+            Work::Server { .. } => return Err(Error::input("requests to the server cannot be timed at a depth")),
+        };
+        let state = (depth > 0).then(|| self.state(cache, depth)).transpose()?;
+        let job = self.rig.job(side, cache, Task::Time { depth, state, rows, all_logits, seconds: sizes.seconds })?;
+        Ok(Job { batch: job.batch.max(rows), ..job })
+    }
+
+    /// A saved cache of `depth` tokens. The defaults read them fastest, and stock does if the defaults cannot.
+    fn state(&self, cache: &str, depth: usize) -> Result<PathBuf> {
+        let state = self.rig.scratch.join(format!("state-{cache}-{depth}"));
+        let save = |side: Side<'_>| {
+            self.rig.probe(&side, &self.rig.job(&side, cache, Task::SaveState { depth, state: state.clone() })?)
+        };
+        if !state.exists() {
+            save(self.rig.sides.defaults()).or_else(|_| save(Sides::stock(self.rig.stock)))?;
+        }
+        Ok(state)
+    }
+
+    /// `side` with `cache`, against stock with `reference_cache`.
+    pub fn divergence(&self, side: &Side<'_>, cache: &str, reference_cache: &str) -> Result<(Divergence, Traces)> {
+        self.diverge(side, cache, reference_cache, |job| job)
+    }
+
+    /// What a harmless change of rounding gives: stock with flash attention off, against on.
+    pub fn floor(&self) -> Result<Divergence> {
+        let stock = Sides::stock(self.rig.stock);
+        let floor = self.diverge(&stock, "f16", "f16", |job| Job { flash_attention: false, ..job })?.0;
+        if floor.decode.mean > 0.0 && floor.prompt.mean > 0.0 {
+            return Ok(floor);
+        }
+        // That changed nothing, as in a model with no attention. Another batch size takes other kernels.
+        Ok(self.diverge(&stock, "f16", "f16", |job| Job { batch: 17, ..job })?.0)
+    }
+
+    fn diverge(
+        &self,
+        side: &Side<'_>,
+        cache: &str,
+        reference_cache: &str,
+        adjust: impl Fn(Job) -> Job,
+    ) -> Result<(Divergence, Traces)> {
+        let sizes = self.rig.options.sizes;
+        let file = self.rig.scratch.join(format!("logits-{reference_cache}"));
+        let prefix = sizes.depth.max(1);
+        let task = |is_reference| Task::Logits {
+            prefix,
+            prompt_positions: sizes.batch.min(prefix),
+            positions: sizes.kld_positions,
+            file: file.clone(),
+            is_reference,
+        };
+        let job = adjust(self.rig.job(side, cache, task(false))?);
+        let key = format!("{job:?} {:?}", side.env);
+        if let Some(known) = self.divergences.borrow().get(&key) {
+            return Ok(known.clone());
+        }
+        if !file.exists() {
+            let stock = Sides::stock(self.rig.stock);
+            let written = self.rig.probe(&stock, &self.rig.job(&stock, reference_cache, task(true))?);
+            written.inspect_err(|_| drop(std::fs::remove_file(&file)))?;
+        }
+        let (outcome, traces) = self.rig.probe(side, &job)?;
+        let divergence =
+            outcome.divergence.ok_or_else(|| Error::failed(format!("the run of {} gave no logits", side.label)))?;
+        self.divergences.borrow_mut().insert(key, (divergence, traces.clone()));
+        Ok((divergence, traces))
+    }
+
+    /// A numeric patch's budget on the device in use; 0 for an exact patch.
+    pub fn budget(&self, manifest: &Manifest) -> f64 {
+        manifest.gpu_kld_budget.filter(|_| self.rig.options.gpu_layers != 0).or(manifest.kld_budget).unwrap_or(0.0)
+    }
+
+    /// The floor for runs with `cache`. A quantized cache rounds again whatever changed before it, so a harmless change
+    /// moves its logits as far as quantizing the cache does.
+    pub fn floor_for(&self, cache: &str) -> Result<Divergence> {
+        if cache == "f16" { self.floor() } else { Ok(self.divergence(&Sides::stock(self.rig.stock), cache, "f16")?.0) }
+    }
+}
+
+impl Divergence {
+    /// How it passes `budget` times `floor`, if it does. A budget of 0 asks for the reference's bits.
+    pub fn excess(&self, floor: &Self, budget: f64) -> Option<String> {
+        [("decode", self.decode, floor.decode), ("prompt", self.prompt, floor.prompt)].into_iter().find_map(
+            |(path, found, floor)| {
+                if found.broken > 0 {
+                    Some(format!("the logits of {} {path} positions hold a NaN or an infinity", found.broken))
+                } else if budget == 0.0 && !found.identical {
+                    Some(format!("the {path} logits differ from stock's, with a KLD of {:.2e}", found.mean))
+                } else {
+                    (found.mean > budget * floor.mean).then(|| {
+                        format!(
+                            "the {path} KLD is {:.2e}, over its budget of {budget} times the floor of {:.2e}",
+                            found.mean, floor.mean
+                        )
+                    })
+                }
+            },
+        )
+    }
+}

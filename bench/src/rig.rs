@@ -1,0 +1,296 @@
+//! What all measurements share: the model, the text, the builds, and the running of child processes.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use lf_overlay::build::{Backend, Build};
+use lf_overlay::process::{self, CC};
+use lf_overlay::store::{self, Lock};
+use lf_overlay::{Context, Error, Result};
+use lf_switches::{Registry, STATS, Settings};
+use serde::{Deserialize, Serialize};
+
+use crate::probe::{Job, Outcome, Task};
+use crate::sides::{Side, Sides};
+use crate::text::Text;
+
+/// How much is measured.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Sizes {
+    /// The tokens in the cache before a timed batch, and before KLD's known tokens.
+    pub depth: usize,
+    /// The tokens of a prefill batch.
+    pub batch: usize,
+    pub kld_positions: usize,
+    /// The least time that one process is timed for.
+    pub seconds: f64,
+    /// The fewest and the most blocks of ABBA.
+    pub blocks: [usize; 2],
+    /// The length of a reply from the server.
+    pub reply_tokens: usize,
+}
+
+impl Sizes {
+    pub fn full(backend: Backend) -> Self {
+        let batch = if backend == Backend::Cpu { 512 } else { 2048 };
+        Self { depth: 4096, batch, kld_positions: 400, seconds: 1.0, blocks: [3, 10], reply_tokens: 192 }
+    }
+
+    pub fn quick(backend: Backend) -> Self {
+        let short = Self { depth: 512, batch: 96, kld_positions: 144, seconds: 0.15, blocks: [2, 4], reply_tokens: 32 };
+        // The GPU kernels take only large batches, and are fast enough for them.
+        if backend == Backend::Cpu { short } else { Self { depth: 2048, batch: 1024, ..short } }
+    }
+
+    pub fn for_verify(backend: Backend) -> Self {
+        let quick = Self::quick(backend);
+        Self {
+            depth: quick.depth.max(1024),
+            batch: quick.batch.max(256),
+            kld_positions: 400,
+            reply_tokens: 64,
+            ..quick
+        }
+    }
+
+    pub fn for_tune(backend: Backend) -> Self {
+        Self { seconds: 0.4, blocks: [2, 6], ..Self::quick(backend) }
+    }
+
+    fn tokens_needed(&self) -> usize {
+        self.depth + self.batch.max(self.kld_positions).max(64)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub model: PathBuf,
+    pub draft_model: Option<PathBuf>,
+    pub text: Option<PathBuf>,
+    pub sizes: Sizes,
+    pub threads: usize,
+    pub gpu_layers: i32,
+    /// A KV cache type in place of each scenario's own.
+    pub cache: Option<String>,
+    /// For one child process.
+    pub timeout: Duration,
+    /// A program and its arguments that pass one more argument to [`crate::probe::run`] and print the result.
+    pub probe_command: Vec<std::ffi::OsString>,
+}
+
+/// A patch's counters, as `GGML_LF_STATS` writes them.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct Counts {
+    pub ran: u64,
+    pub declined: BTreeMap<String, u64>,
+}
+
+/// What a finished child process left behind.
+#[derive(Debug, Clone, Default)]
+pub struct Traces {
+    pub counts: BTreeMap<String, Counts>,
+    pub log: String,
+}
+
+impl Traces {
+    pub fn ran(&self, id: &str) -> u64 {
+        self.counts.get(id).map_or(0, |counts| counts.ran)
+    }
+
+    /// Why a patch did not run: its declines, and its line of the start-up log.
+    pub fn why_not(&self, id: &str) -> String {
+        let declined = self.counts.get(id).into_iter().flat_map(|counts| &counts.declined);
+        let declined: Vec<_> = declined.map(|(reason, count)| format!("{reason} {count} times")).collect();
+        let lines = self.log.lines().filter_map(|line| line.split_once(&format!("ggml-lf: {id} "))?.1.split_once(' '));
+        let said = lines.last().map_or("the build does not have it", |(_, said)| said);
+        if declined.is_empty() {
+            format!("nothing was offered to it: {said}")
+        } else {
+            format!("it declined for {}: {said}", declined.join(", "))
+        }
+    }
+}
+
+pub struct Rig<'a> {
+    pub options: Options,
+    pub stock: &'a Build,
+    pub(crate) sides: Sides<'a>,
+    pub(crate) text: Text,
+    pub(crate) scratch: PathBuf,
+    _one_bench_at_a_time: Lock,
+}
+
+impl<'a> Rig<'a> {
+    pub fn new(
+        options: Options,
+        build: &'a Build,
+        stock: &'a Build,
+        registry: &'a Registry,
+        user: &Settings,
+        home: &Path,
+    ) -> Result<Self> {
+        let needed = options.sizes.tokens_needed();
+        let text = Text::load(options.text.as_deref(), &stock.tree(), needed)?;
+        // Two benches at once would spoil each other's timings. The fixed name lets a run clear what a killed one left.
+        let scratch = home.join("bench-scratch");
+        let lock = Lock::acquire(&scratch)?;
+        store::remove_folder(&scratch)?;
+        let rig = Self {
+            options,
+            stock,
+            sides: Sides::new(registry, build, user),
+            text,
+            scratch,
+            _one_bench_at_a_time: lock,
+        };
+        store::replace(&rig.scratch.join("text"), rig.text.body.as_bytes(), 0o644)?;
+        let side = Sides::stock(stock);
+        let count = rig.probe(&side, &rig.job(&side, "f16", Task::CountTokens)?)?.0.tokens;
+        if count < needed {
+            return Err(Error::input(format!(
+                "the text {} has {count} tokens, and this run needs {needed}",
+                rig.text.name
+            ))
+            .then("give a longer one with --text, or lower --depth"));
+        }
+        Ok(rig)
+    }
+
+    pub fn build(&self) -> &'a Build {
+        self.sides.build
+    }
+
+    pub(crate) fn job(&self, side: &Side<'_>, cache: &str, task: Task) -> Result<Job> {
+        let known = ggml_sys::CACHE_TYPES.iter().find(|(name, _)| *name == cache);
+        Ok(Job {
+            bin: side.build.bin(),
+            shim: self.shim(side.build)?,
+            model: self.options.model.clone(),
+            text: self.scratch.join("text"),
+            threads: self.options.threads,
+            gpu_layers: self.options.gpu_layers,
+            flash_attention: true,
+            cache: known.ok_or_else(|| Error::input(format!("there is no cache type {cache}")))?.1,
+            batch: self.options.sizes.batch.max(16),
+            task,
+        })
+    }
+
+    fn shim(&self, build: &Build) -> Result<PathBuf> {
+        let shim = self.scratch.join(format!("shim-{}.so", &build.record.digest[..12]));
+        if !shim.exists() {
+            let source = self.scratch.join("shim.c");
+            fs::write(&source, ggml_sys::SHIM_SOURCE).at("write", &source)?;
+            let mut cc = Command::new(process::Tool { variable: None, ..CC }.find()?);
+            cc.args(["-shared", "-fPIC", "-w", "-o"]).arg(&shim).arg(source).arg(build.bin().join("libllama.so"));
+            cc.arg("-I").arg(build.tree().join("include")).arg("-I").arg(build.tree().join("ggml/include"));
+            process::run(&mut cc, "preparing to load the build")?;
+        }
+        Ok(shim)
+    }
+
+    pub(crate) fn probe(&self, side: &Side<'_>, job: &Job) -> Result<(Outcome, Traces)> {
+        let job_file = self.scratch.join("job.json");
+        fs::write(&job_file, serde_json::to_vec(job).at("write", &job_file)?).at("write", &job_file)?;
+        let mut command = Command::new(&self.options.probe_command[0]);
+        command.args(&self.options.probe_command[1..]).arg(job_file);
+        let (output, traces) = self.start(side, &job.bin, command)?.finish()?;
+        let outcome = serde_json::from_str(output.lines().last().unwrap_or_default());
+        Ok((
+            outcome.map_err(|error| Error::failed(format!("the run of {} gave no result: {error}", side.label)))?,
+            traces,
+        ))
+    }
+
+    /// Starts `command` with the side's switches. `bin` holds the libraries that it should load.
+    pub(crate) fn start(&self, side: &Side<'_>, bin: &Path, mut command: Command) -> Result<Running> {
+        let [output, log, counts] = ["stdout", "stderr", "counts.json"].map(|name| self.scratch.join(name));
+        store::remove_file(&counts)?;
+        self.sides.apply(&side.env, bin, &mut command);
+        command.env(STATS.name, &counts).stdin(Stdio::null());
+        command.stdout(File::create(&output).at("create", &output)?).stderr(File::create(&log).at("create", &log)?);
+        let program = PathBuf::from(command.get_program());
+        let child = process::end_with_parent(&mut command).spawn().at("run", &program)?;
+        Ok(Running {
+            child,
+            label: side.label.clone(),
+            started: Instant::now(),
+            timeout: self.options.timeout,
+            output,
+            log,
+            counts,
+        })
+    }
+}
+
+impl Drop for Rig<'_> {
+    fn drop(&mut self) {
+        // What stays is removed by the next run.
+        let _ = store::remove_folder(&self.scratch);
+    }
+}
+
+/// A child process, which is killed if it is dropped before it ends.
+pub(crate) struct Running {
+    child: Child,
+    label: String,
+    started: Instant,
+    timeout: Duration,
+    output: PathBuf,
+    log: PathBuf,
+    counts: PathBuf,
+}
+
+impl Running {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn failure(&self, what: impl std::fmt::Display) -> Error {
+        let log: String =
+            read(&self.log).lines().filter(|line| !line.contains("ggml-lf: 0")).flat_map(|line| [line, "\n"]).collect();
+        process::failure(&format!("the run of {}", self.label), &format!("{}\n{what}", process::tail(&log, 8)))
+    }
+
+    /// Waits a moment, and gives the status if the process has ended. Fails once its time is up.
+    pub fn poll(&mut self) -> Result<Option<ExitStatus>> {
+        std::thread::sleep(Duration::from_millis(10));
+        match self.child.try_wait().map_err(|error| self.failure(error))? {
+            None if self.started.elapsed() > self.timeout => Err(self
+                .failure(format!("it did not end within {} s", self.timeout.as_secs()))
+                .then("if it is only slow, raise --timeout")),
+            status => Ok(status),
+        }
+    }
+
+    /// Waits for a clean exit, and returns the standard output.
+    pub fn finish(mut self) -> Result<(String, Traces)> {
+        let status = loop {
+            if let Some(status) = self.poll()? {
+                break status;
+            }
+        };
+        match status.code() {
+            Some(0) => {}
+            Some(2) => return Err(self.failure(status).into_input()),
+            _ => return Err(self.failure(format!("it ended with {status}"))),
+        }
+        // Stock writes no counters.
+        let counts = serde_json::from_str(&read(&self.counts)).unwrap_or_default();
+        Ok((read(&self.output), Traces { counts, log: read(&self.log) }))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn read(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}

@@ -1,0 +1,244 @@
+//! `bench`: a row for each patch, and one for all the defaults against stock.
+
+use lf_overlay::manifest::{Class, Judge, Manifest, Scenario, Work};
+use lf_overlay::process::Progress;
+use lf_overlay::series::Patch;
+use lf_overlay::{Error, Result};
+
+use crate::measure::{DEFAULTS_BUDGET, Meter, SERVED_CACHE, Sample};
+use crate::peer::{Peer, llama_bench};
+use crate::report::{Comparison, DepthPoint, Failure, Memory, PeerColumn, Report, Row, Verdict};
+use crate::rig::Rig;
+use crate::sides::{Side, Sides};
+use crate::stats::{Ratio, abba, median};
+
+/// A memory patch must save this share to count.
+const LEAST_SAVING: f64 = 0.01;
+
+pub struct Selection<'a> {
+    pub patches: Vec<&'a Patch>,
+    /// Whether to measure all the defaults against stock.
+    pub defaults: bool,
+    /// Whether to measure them at several depths too.
+    pub depths: bool,
+    pub peer: Option<Peer>,
+}
+
+/// Fills `report`. A row that fails goes into its `failures`, and `save` is called after each row.
+pub fn bench(
+    rig: &Rig<'_>,
+    selection: &Selection<'_>,
+    report: &mut Report,
+    save: &dyn Fn(&Report) -> Result<()>,
+) -> Result<()> {
+    let run = Run { meter: Meter::new(rig), peer: selection.peer.as_ref() };
+    let steps = (selection.patches.len() + usize::from(selection.defaults) + usize::from(selection.depths)) as u64;
+    let mut progress = Progress::new("measuring", "{pos}/{len}");
+    let mut done = 0;
+    let mut step = |id: &str, report: &mut Report, measure: &dyn Fn(&mut Report) -> Result<String>| {
+        progress.describe(&format!("measuring {id}"));
+        progress.set(done, steps);
+        match measure(report) {
+            Ok(summary) => progress.note(&format!("{id}: {summary}")),
+            Err(error) => {
+                progress.note(&format!("{id}: {error}"));
+                report.failures.push(Failure { patch: id.to_owned(), error: error.to_string() });
+            }
+        }
+        done += 1;
+        save(report)
+    };
+    for patch in &selection.patches {
+        step(patch.id(), report, &|report| {
+            let row = run.patch(&patch.manifest)?;
+            let summary = row.summary();
+            report.patches.push(row);
+            Ok(summary)
+        })?;
+    }
+    if selection.defaults {
+        step("all", report, &|report| Ok(report.defaults.insert(run.defaults()?).summary()))?;
+    }
+    if selection.depths {
+        step("depths", report, &|report| {
+            report.depths = run.depths()?;
+            Ok("done".to_owned())
+        })?;
+    }
+    Ok(())
+}
+
+struct Run<'r, 'a> {
+    meter: Meter<'r, 'a>,
+    peer: Option<&'r Peer>,
+}
+
+impl<'r> Run<'r, '_> {
+    fn patch(&self, manifest: &'r Manifest) -> Result<Row> {
+        let (rig, id) = (self.meter.rig, manifest.id.as_str());
+        let scenario = manifest.scenario.as_ref().ok_or_else(|| Error::input(format!("{id} has no scenario")))?;
+        let cache = self.meter.cache_of(scenario);
+        let mut row = Row::never_ran(id, &manifest.name, self.describe(&scenario.work, cache));
+        if let Some(reason) = self.meter.obstacle(manifest, scenario) {
+            return Ok(Row { reason: Some(reason.to_owned()), ..row });
+        }
+        let alone = rig.sides.alone(id, scenario, rig.stock);
+        let first = self.meter.sample(&alone[1], &scenario.work, cache, false)?;
+        row.ran = first.traces.ran(id);
+        if row.ran == 0 {
+            return Ok(Row { reason: Some(first.traces.why_not(id)), ..row });
+        }
+        let without = rig.sides.without(id, scenario);
+        let has_logits = !matches!(scenario.work, Work::Server { .. });
+        let with_all = without.as_ref().map(|[_, with]| with);
+        let replies_differ;
+        (row.alone, row.peer, replies_differ) = self.compare(&alone, scenario, cache, with_all)?;
+        if has_logits {
+            let budget = (manifest.class != Class::Behavioural).then(|| self.meter.budget(manifest));
+            row.reason = self.add_kld(&mut row.alone, &alone[1], cache, budget)?;
+        } else if replies_differ && matches!(manifest.class, Class::Exact | Class::ExactText) {
+            row.reason = Some("the replies differ with the patch on".to_owned());
+        }
+        if let Some(sides) = &without {
+            let mut comparison = self.compare(sides, scenario, cache, None)?.0;
+            if has_logits {
+                self.add_kld(&mut comparison, &sides[0], cache, None)?;
+            }
+            row.without = Some(comparison);
+        }
+        row.verdict = verdict(&row, scenario.judge);
+        Ok(row)
+    }
+
+    fn defaults(&self) -> Result<Row> {
+        let rig = self.meter.rig;
+        let scenario = Scenario::of(Work::Prefill { at_depth: true });
+        let cache = rig.options.cache.as_deref().unwrap_or(SERVED_CACHE);
+        let sides = [Sides::stock(rig.stock), rig.sides.defaults()];
+        let mut row = Row::never_ran("all", "All defaults against stock", self.describe(&scenario.work, cache));
+        (row.alone, row.peer, _) = self.compare(&sides, &scenario, cache, Some(&sides[1]))?;
+        row.reason = self.add_kld(&mut row.alone, &sides[1], cache, Some(DEFAULTS_BUDGET))?;
+        row.ran = self.meter.divergence(&sides[1], cache, cache)?.1.counts.values().map(|counts| counts.ran).sum();
+        row.verdict = verdict(&row, Judge::Speed);
+        Ok(row)
+    }
+
+    /// Times the second side against the first and, in the same run, `against_peer` against the peer.
+    /// Also says whether the two sides' replies differ.
+    fn compare(
+        &self,
+        sides: &[Side<'_>; 2],
+        scenario: &Scenario,
+        cache: &str,
+        against_peer: Option<&Side<'_>>,
+    ) -> Result<(Comparison, Option<PeerColumn>, bool)> {
+        let rig = self.meter.rig;
+        let rival = self
+            .peer
+            .zip(against_peer)
+            .and_then(|(peer, ours)| Some((peer, ours, peer.test(rig, &scenario.work, cache)?)));
+        let mut last: [Sample; 2] = Default::default();
+        let [least, most] = rig.options.sizes.blocks;
+        // Memory repeats exactly, so a memory patch needs speed only as a rough check.
+        let blocks = if scenario.judge == Judge::Memory { least - 1..=least - 1 } else { least..=most };
+        let speeds = abba(if rival.is_some() { 4 } else { 2 }, blocks, 1.0, |index| match (index, &rival) {
+            (2, Some((_, ours, test))) => llama_bench(rig, ours, &ours.build.bin(), test),
+            (3, Some((peer, _, test))) => peer.speed(rig, test),
+            _ => {
+                last[index] = self.meter.sample(&sides[index], &scenario.work, cache, false)?;
+                Ok(last[index].tokens_per_second)
+            }
+        })?;
+        let ratio = Ratio::of(&speeds[1], &speeds[0]);
+        let [reference, patched] = &last;
+        let comparison = Comparison {
+            speedup: Some(ratio.speedup),
+            speedup_ci: Some(ratio.speedup_ci),
+            tokens_per_second: Some([median(&speeds[0]), median(&speeds[1])]),
+            memory: Some(Memory {
+                peak_bytes: [reference.peak_bytes, patched.peak_bytes],
+                buffer_bytes: reference.logged_bytes.zip(patched.logged_bytes).map(Into::into),
+            }),
+            ..Comparison::default()
+        };
+        let peer = rival.map(|(_, _, test)| PeerColumn {
+            ratio: Ratio::of(&speeds[2], &speeds[3]),
+            tokens_per_second: [median(&speeds[3]), median(&speeds[2])],
+            test: test.join(" "),
+        });
+        Ok((comparison, peer, reference.replies != patched.replies))
+    }
+
+    /// Adds the KLD of `side` against stock, and says how it passes `budget`, if it does.
+    fn add_kld(
+        &self,
+        comparison: &mut Comparison,
+        side: &Side<'_>,
+        cache: &str,
+        budget: Option<f64>,
+    ) -> Result<Option<String>> {
+        let (found, floor) = (self.meter.divergence(side, cache, cache)?.0, self.meter.floor_for(cache)?);
+        comparison.kld = Some(found.decode.mean);
+        comparison.kld_p99 = Some(found.decode.p99);
+        comparison.top1 = Some(found.decode.top1);
+        comparison.kld_floor = Some(floor.decode.mean);
+        comparison.kld_prompt = Some(found.prompt.mean);
+        comparison.kld_prompt_floor = Some(floor.prompt.mean);
+        Ok(budget.and_then(|budget| found.excess(&floor, budget)))
+    }
+
+    fn depths(&self) -> Result<Vec<DepthPoint>> {
+        let rig = self.meter.rig;
+        let sides = [Sides::stock(rig.stock), rig.sides.defaults()];
+        let cache = rig.options.cache.as_deref().unwrap_or(SERVED_CACHE);
+        let mut points = Vec::new();
+        for (name, work) in [
+            ("prefill", Work::Prefill { at_depth: true }),
+            ("8 rows", Work::Verify { rows: 8 }),
+            ("decode", Work::Verify { rows: 1 }),
+        ] {
+            for depth in [0, rig.options.sizes.depth / 2, rig.options.sizes.depth] {
+                let speeds = abba(2, 1..=1, 1.0, |index| {
+                    let job = self.meter.timed_job(&sides[index], &work, cache, depth)?;
+                    self.meter.time(&sides[index], &job).map(|sample| sample.tokens_per_second)
+                })?;
+                points.push(DepthPoint {
+                    work: name.to_owned(),
+                    depth,
+                    tokens_per_second: [median(&speeds[0]), median(&speeds[1])],
+                });
+            }
+        }
+        Ok(points)
+    }
+
+    fn describe(&self, work: &Work, cache: &str) -> String {
+        let sizes = self.meter.rig.options.sizes;
+        match work {
+            Work::Prefill { at_depth: false } => format!("prefill {}", sizes.batch),
+            Work::Prefill { at_depth: true } => format!("prefill {} at {}, {cache}", sizes.batch, sizes.depth),
+            Work::Verify { rows } => format!("{rows} rows at {}, {cache}", sizes.depth),
+            Work::Server { .. } => "server".to_owned(),
+        }
+    }
+}
+
+fn verdict(row: &Row, judge: Judge) -> Verdict {
+    let saves = |memory: &Memory| {
+        let [before, after] = memory.buffer_bytes.unwrap_or(memory.peak_bytes);
+        (after as f64) < before as f64 * (1.0 - LEAST_SAVING)
+    };
+    match row.alone.ratio() {
+        _ if row.reason.is_some() => Verdict::OverBudget,
+        _ if judge == Judge::Memory => {
+            if row.alone.memory.as_ref().is_some_and(saves) {
+                Verdict::Smaller
+            } else {
+                Verdict::NoDifference
+            }
+        }
+        Some(ratio) if ratio.is_faster() => Verdict::Faster,
+        Some(ratio) if ratio.is_slower() => Verdict::Slower,
+        _ => Verdict::NoDifference,
+    }
+}

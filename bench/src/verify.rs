@@ -1,0 +1,108 @@
+//! `verify`: with everything off the build is stock, exact patches are exact, and numeric ones keep their budgets.
+
+use lf_overlay::Result;
+use lf_overlay::manifest::{Class, Manifest, Scenario, Work};
+use lf_overlay::series::Series;
+use serde::Serialize;
+
+use crate::measure::{DEFAULTS_BUDGET, Meter, SERVED_CACHE};
+use crate::probe::Divergence;
+use crate::rig::Rig;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Passed,
+    Failed,
+    /// Nothing was shown either way.
+    Unchecked,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Check {
+    /// A patch's id, `off` or `all`.
+    pub id: String,
+    pub name: String,
+    pub status: Status,
+    pub detail: String,
+}
+
+type Finding = (Status, String);
+
+/// Runs every check, and shows each as it ends. A run that crashes or hangs fails its check.
+pub fn verify(rig: &Rig<'_>, series: &Series, show: &dyn Fn(&Check)) -> Vec<Check> {
+    let meter = Meter::new(rig);
+    let mut checks = Vec::new();
+    let mut record = |id: &str, name: &str, finding: Result<Finding>| {
+        let (status, detail) = finding.unwrap_or_else(|error| (Status::Failed, error.to_string()));
+        checks.push(Check { id: id.to_owned(), name: name.to_owned(), status, detail });
+        checks.last().into_iter().for_each(show);
+    };
+    let caches = rig.options.cache.as_deref().map_or(vec!["f16", SERVED_CACHE], |cache| vec![cache]);
+    for cache in &caches {
+        let found = meter.divergence(&rig.sides.all_off(), cache, cache);
+        record("off", &format!("GGML_LF_ALL=0, {cache} cache"), found.map(|(found, _)| judge(&found, &found, 0.0)));
+    }
+    for patch in series.numbered() {
+        let manifest = &patch.manifest;
+        if let Some(scenario) = &manifest.scenario {
+            record(&manifest.id, &manifest.name, check_patch(&meter, manifest, scenario));
+        }
+    }
+    for cache in &caches {
+        // Against an f16 cache, so that the defaults may not lose much more than stock does by quantizing its cache.
+        let found = meter.divergence(&rig.sides.defaults(), cache, "f16");
+        record(
+            "all",
+            &format!("All defaults, {cache} cache"),
+            found.and_then(|(found, _)| Ok(judge(&found, &meter.floor_for(cache)?, DEFAULTS_BUDGET))),
+        );
+    }
+    checks
+}
+
+fn judge(found: &Divergence, floor: &Divergence, budget: f64) -> Finding {
+    let within = || {
+        let (decode, prompt) = ((found.decode.mean, floor.decode.mean), (found.prompt.mean, floor.prompt.mean));
+        format!(
+            "KLD {:.2e} (floor {:.2e}), prompt {:.2e} (floor {:.2e}); budget {budget} times the floor",
+            decode.0, decode.1, prompt.0, prompt.1
+        )
+    };
+    match found.excess(floor, budget) {
+        Some(excess) => (Status::Failed, excess),
+        None if budget == 0.0 => (Status::Passed, "logits equal stock's bit for bit".to_owned()),
+        None => (Status::Passed, within()),
+    }
+}
+
+fn check_patch<'r>(meter: &Meter<'r, '_>, manifest: &Manifest, scenario: &'r Scenario) -> Result<Finding> {
+    if let Some(reason) = meter.obstacle(manifest, scenario) {
+        return Ok((Status::Unchecked, format!("it never ran: {reason}")));
+    }
+    if manifest.class == Class::Behavioural {
+        return Ok((Status::Unchecked, "it changes what is generated on purpose".to_owned()));
+    }
+    let (id, cache) = (manifest.id.as_str(), meter.cache_of(scenario));
+    let [reference, alone] = meter.rig.sides.alone(id, scenario, meter.rig.stock);
+    let never_ran = |why: String| Ok((Status::Unchecked, format!("it never ran: {why}")));
+    if matches!(scenario.work, Work::Server { .. }) {
+        let logprobs = manifest.class == Class::Exact;
+        let patched = meter.sample(&alone, &scenario.work, cache, logprobs)?;
+        if patched.traces.ran(id) == 0 {
+            return never_ran(patched.traces.why_not(id));
+        }
+        let what = if logprobs { "replies and log-probabilities" } else { "replies" };
+        let is_same = meter.sample(&reference, &scenario.work, cache, logprobs)?.replies == patched.replies;
+        return Ok(if is_same {
+            (Status::Passed, format!("the server's {what} are the same"))
+        } else {
+            (Status::Failed, format!("the server's {what} differ with the patch on"))
+        });
+    }
+    let (found, traces) = meter.divergence(&alone, cache, cache)?;
+    if traces.ran(id) == 0 {
+        return never_ran(traces.why_not(id));
+    }
+    Ok(judge(&found, &meter.floor_for(cache)?, meter.budget(manifest)))
+}

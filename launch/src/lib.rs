@@ -1,0 +1,5 @@
+//! What a server starts with: profiles, options, and the search for a guilty patch.
+
+pub mod bisect;
+pub mod profiles;
+pub mod server_args;

@@ -1,0 +1,214 @@
+//! Named sets of switches, a model and server options, in a TOML file.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use lf_models::Recipe;
+use lf_overlay::{Error, Result, store};
+use lf_switches::{Layer, Registry};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+const FORMAT: u32 = 1;
+const MAX_BYTES: u64 = 1 << 20;
+const MAX_EXTENDS: usize = 32;
+
+/// A profile with all that it extends.
+#[derive(Debug, Clone, Default)]
+pub struct Profile {
+    /// The profile's own switches first, then each ancestor's.
+    pub layers: Vec<Layer>,
+    /// A catalogue name, or a path.
+    pub model: Option<PathBuf>,
+    /// The ancestors' first, since the server takes the last value of an option.
+    pub server_args: Vec<String>,
+}
+
+#[derive(Default)]
+struct Entry {
+    extends: Option<Spanned<String>>,
+    model: Option<PathBuf>,
+    server_args: Vec<String>,
+    switches: BTreeMap<String, String>,
+}
+
+struct Reader<'a> {
+    path: &'a Path,
+    text: &'a str,
+    registry: &'a Registry,
+}
+
+pub fn load(path: &Path, name: &str, registry: &Registry) -> Result<Profile> {
+    let text = store::read_text(path, MAX_BYTES).map_err(|error| match path.exists() {
+        true => error,
+        false => error.then("write your profiles there, or name another file with --profiles"),
+    })?;
+    let reader = Reader { path, text: &text, registry };
+    let entries = reader.entries()?;
+    let mut profile = Profile::default();
+    let mut chain: Vec<&str> = Vec::new();
+    let mut next = Some((name.trim(), None));
+    while let Some((name, named_at)) = next {
+        let Some((name, entry)) =
+            entries.get_key_value(name).or_else(|| entries.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)))
+        else {
+            return Err(reader.unknown(named_at, "profile", name, entries.keys().map(String::as_str)));
+        };
+        let is_cycle = chain.contains(&name.as_str());
+        chain.push(name);
+        if is_cycle {
+            return Err(
+                reader.error(named_at, format!("profiles extend one another in a cycle: {}", chain.join(" -> ")))
+            );
+        }
+        if chain.len() > MAX_EXTENDS {
+            return Err(reader.error(named_at, format!("`extends` goes more than {MAX_EXTENDS} profiles deep")));
+        }
+        profile.layers.push(Layer { origin: format!("profile {name}"), values: entry.switches.clone() });
+        profile.model = profile.model.or(entry.model.clone());
+        profile.server_args.splice(0..0, entry.server_args.iter().cloned());
+        next = entry.extends.as_ref().map(|parent| (parent.get_ref().trim(), Some(parent.span().start)));
+    }
+    Ok(profile)
+}
+
+type Item<'a> = Spanned<DeValue<'a>>;
+
+impl Reader<'_> {
+    fn entries(&self) -> Result<BTreeMap<String, Entry>> {
+        let top = DeTable::parse(self.text).map_err(|error| {
+            let hint = if error.message().contains("escape") { "; put a Windows path in single quotes" } else { "" };
+            self.error(error.span().map(|span| span.start), format!("{}{hint}", error.message().trim()))
+        })?;
+        // A newer file may have keys that are unknown here, so its version is the thing to report.
+        if let Some(format) = top.get_ref().get("format")
+            && !self.scalar(format)?.parse::<u32>().is_ok_and(|format| (1..=FORMAT).contains(&format))
+        {
+            return Err(self
+                .error(Some(format.span().start), format!("this release reads format {FORMAT}"))
+                .then("update llama-overlay"));
+        }
+        let mut entries = BTreeMap::new();
+        for (key, value) in top.get_ref() {
+            match key.get_ref().as_ref() {
+                "format" => {}
+                "profiles" => {
+                    for (name, entry) in self.table(value)? {
+                        entries.insert(name.get_ref().to_string(), self.entry(entry)?);
+                    }
+                }
+                other => {
+                    return Err(self
+                        .unknown(Some(key.span().start), "key", other, ["format", "profiles"])
+                        .then("a profile starts with [profiles.NAME]"));
+                }
+            }
+        }
+        Ok(entries)
+    }
+
+    fn entry(&self, table: &Item<'_>) -> Result<Entry> {
+        let mut entry = Entry::default();
+        for (key, value) in self.table(table)? {
+            match (key.get_ref().as_ref(), value.get_ref()) {
+                ("extends", _) => entry.extends = Some(Spanned::new(value.span(), self.scalar(value)?)),
+                ("model", _) => entry.model = Some(self.model(self.scalar(value)?.trim())),
+                ("server", DeValue::Array(args)) => {
+                    entry.server_args = args.iter().map(|arg| self.scalar(arg)).collect::<Result<_>>()?
+                }
+                ("server", _) => {
+                    return Err(self
+                        .error(Some(value.span().start), r#"`server` takes a list, as in ["-c", "8192"]"#.to_owned()));
+                }
+                ("switches", _) => entry.switches = self.switches(value)?,
+                (other, _) if self.registry.switch(other).is_some() => {
+                    return Err(self
+                        .error(Some(key.span().start), format!("{other} belongs in the profile's `switches` table")));
+                }
+                (other, _) => {
+                    return Err(self.unknown(
+                        Some(key.span().start),
+                        "key",
+                        other,
+                        ["extends", "model", "server", "switches"],
+                    ));
+                }
+            }
+        }
+        Ok(entry)
+    }
+
+    fn model(&self, text: &str) -> PathBuf {
+        match (text.strip_prefix("~/"), std::env::home_dir()) {
+            _ if Recipe::parse(text).is_some() => text.into(),
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => self.path.with_file_name("").join(text),
+        }
+    }
+
+    fn switches(&self, table: &Item<'_>) -> Result<BTreeMap<String, String>> {
+        let mut values = BTreeMap::new();
+        for (key, value) in self.table(table)? {
+            let at = Some(key.span().start);
+            let Some(switch) = self.registry.switch(&key.get_ref().to_ascii_uppercase()) else {
+                return Err(self.unknown(at, "switch", key.get_ref(), [self.registry.nearest(key.get_ref())]));
+            };
+            let text = self.scalar(value)?;
+            // Whether this CPU has an instruction set matters only for the profile that is used.
+            if !text.trim().is_empty() && switch.parse(&text).is_none() {
+                return Err(self.error(at, format!("{}={text:?}: it accepts {}", switch.name, switch.accepts())));
+            }
+            if values.insert(switch.name.to_owned(), text).is_some() {
+                return Err(self.error(at, format!("{} is set twice", switch.name)));
+            }
+        }
+        Ok(values)
+    }
+
+    fn table<'v>(&self, value: &'v Item<'v>) -> Result<&'v DeTable<'v>> {
+        value
+            .get_ref()
+            .as_table()
+            .ok_or_else(|| self.error(Some(value.span().start), "a table belongs here".to_owned()))
+    }
+
+    fn scalar(&self, value: &Item<'_>) -> Result<String> {
+        let problem = match value.get_ref() {
+            DeValue::String(text) if text.contains(['\0', char::REPLACEMENT_CHARACTER]) => {
+                "this text is not UTF-8; save the file as UTF-8"
+            }
+            DeValue::String(text) => return Ok(text.to_string()),
+            DeValue::Integer(number) => return Ok(number.to_string()),
+            DeValue::Float(number) => return Ok(number.to_string()),
+            DeValue::Boolean(flag) => return Ok(flag.to_string()),
+            _ => "a text, a number, true or false belongs here",
+        };
+        Err(self.error(Some(value.span().start), problem.to_owned()))
+    }
+
+    fn unknown<'n>(
+        &self,
+        at: Option<usize>,
+        what: &str,
+        name: &str,
+        known: impl IntoIterator<Item = &'n str>,
+    ) -> Error {
+        let nearest = known
+            .into_iter()
+            .min_by_key(|known| strsim::damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase()));
+        self.error(
+            at,
+            format!(
+                "there is no {what} {name:?}{}",
+                nearest.map_or(String::new(), |nearest| format!("; did you mean {nearest}?"))
+            ),
+        )
+    }
+
+    fn error(&self, at: Option<usize>, problem: String) -> Error {
+        let line = at.map_or(String::new(), |at| {
+            format!(":{}", self.text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1)
+        });
+        Error::input(format!("{}{line}: {problem}", self.path.display()))
+    }
+}

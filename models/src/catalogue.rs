@@ -1,0 +1,186 @@
+//! The models that the tool can make, pinned by revision and hash.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use lf_overlay::download::{self, Expected};
+use lf_overlay::store::{self, Lock};
+use lf_overlay::{Context, Error, Result, process};
+
+use crate::convert::convert;
+use crate::gguf::Header;
+
+pub const DEFAULT_QUANT: &str = "Q8_0";
+
+/// The unquantized form, from which the others are made.
+const SOURCE_QUANT: &str = "BF16";
+
+/// The types that `llama-quantize` makes without an importance matrix, and a dense MXFP4.
+const QUANTS: [&str; 21] = [
+    "Q8_0",
+    "Q6_K",
+    "Q5_K_M",
+    "Q5_K_S",
+    "Q5_1",
+    "Q5_0",
+    "Q4_K_M",
+    "Q4_K_S",
+    "Q4_1",
+    "Q4_0",
+    "IQ4_NL",
+    "IQ4_XS",
+    "MXFP4",
+    "Q3_K_L",
+    "Q3_K_M",
+    "Q3_K_S",
+    "IQ3_S",
+    "Q2_K",
+    "F32",
+    "F16",
+    SOURCE_QUANT,
+];
+
+#[derive(Debug)]
+pub struct Model {
+    pub name: &'static str,
+    repository: &'static str,
+    revision: &'static str,
+    config: Expected,
+    weights: Expected,
+}
+
+const TOKENIZER: Expected =
+    Expected { bytes: 2_104_556, sha256: "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c" };
+const TOKENIZER_CONFIG: Expected =
+    Expected { bytes: 3764, sha256: "4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df" };
+
+/// Smallest first. They share a vocabulary, so the first can draft for all.
+pub static MODELS: [Model; 3] = [
+    Model {
+        name: "smollm2-135m",
+        repository: "SmolLM2-135M-Instruct",
+        revision: "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+        config: Expected { bytes: 861, sha256: "8eb740e8bbe4cff95ea7b4588d17a2432deb16e8075bc5828ff7ba9be94d982a" },
+        weights: Expected {
+            bytes: 269_060_552,
+            sha256: "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c",
+        },
+    },
+    Model {
+        name: "smollm2-360m",
+        repository: "SmolLM2-360M-Instruct",
+        revision: "a10cc1512eabd3dde888204e902eca88bddb4951",
+        config: Expected { bytes: 846, sha256: "224f72354f10d617a359cc82ad15a3c96e866b9b2ffadb81997eeea9e88e22ee" },
+        weights: Expected {
+            bytes: 723_674_912,
+            sha256: "e6bffe7435d7ddc10fd3b9a9efd429dafbacb1cb17015fb5562664e7532bf86e",
+        },
+    },
+    Model {
+        name: "smollm2-1.7b",
+        repository: "SmolLM2-1.7B-Instruct",
+        revision: "31b70e2e869a7173562077fd711b654946d38674",
+        config: Expected { bytes: 908, sha256: "994f50b16abb4ae00880baefe03c10260b5bd608d2bf586f7056ca05a534feea" },
+        weights: Expected {
+            bytes: 3_422_777_952,
+            sha256: "f55217be716b6a997b97b9d8d7eb6fad02e00858f5010ec24f64603c3a98a0e8",
+        },
+    },
+];
+
+/// Whether the tool would give this name to a model's file or to its download.
+pub fn is_ours(file_name: &str) -> bool {
+    let name = file_name.strip_suffix(".partial").unwrap_or(file_name);
+    let is_for = |rest: &str| rest == ".download" || QUANTS.iter().any(|quant| rest == format!("-{quant}.gguf"));
+    MODELS.iter().filter_map(|model| name.strip_prefix(model.name)).any(is_for)
+}
+
+/// A model of the catalogue at one quantization.
+#[derive(Debug, Clone, Copy)]
+pub struct Recipe {
+    pub model: &'static Model,
+    pub quant: &'static str,
+}
+
+impl Recipe {
+    pub fn new(name: &str, quant: &str) -> Result<Self> {
+        let model = Self::model_named(name).ok_or_else(|| {
+            let names: Vec<_> = MODELS.iter().map(|model| model.name).collect();
+            Error::input(format!("there is no model {name:?}")).then(format!("choose one of {}", names.join(", ")))
+        })?;
+        let known = QUANTS.into_iter().find(|known| known.eq_ignore_ascii_case(quant.trim())).ok_or_else(|| {
+            Error::input(format!("there is no quantization {quant:?}"))
+                .then(format!("choose one of {}", QUANTS.join(", ")))
+        })?;
+        Ok(Self { model, quant: known })
+    }
+
+    /// Reads `NAME` or `NAME:QUANT`; `None` if `text` names no model of the catalogue.
+    pub fn parse(text: &str) -> Option<Result<Self>> {
+        let (name, quant) = text.split_once(':').unwrap_or((text, DEFAULT_QUANT));
+        Self::model_named(name).map(|_| Self::new(name, quant))
+    }
+
+    fn model_named(name: &str) -> Option<&'static Model> {
+        MODELS.iter().find(|model| model.name.eq_ignore_ascii_case(name.trim()))
+    }
+
+    /// Makes the model in `folder` unless it is there and whole. `bin` gives a build, and is called only if one is needed.
+    pub fn make(self, folder: &Path, bin: &dyn Fn() -> Result<PathBuf>) -> Result<PathBuf> {
+        let target = folder.join(format!("{}-{}.gguf", self.model.name, self.quant));
+        let lock = Lock::acquire(&target)?;
+        match Header::read(&target) {
+            Ok(_) => return Ok(target),
+            Err(error) if target.exists() => eprintln!("{}; making it again", error.cause),
+            Err(_) => {}
+        }
+        let partial = store::partial(&target);
+        let written = if self.quant == SOURCE_QUANT {
+            self.download_and_convert(folder, &partial)
+        } else {
+            let source = Self { quant: SOURCE_QUANT, ..self }.make(folder, bin)?;
+            self.quantize(&bin()?, &source, &partial, &lock)
+        };
+        let finished = written.and_then(|()| fs::rename(&partial, &target).at("create", &target));
+        finished.and(store::remove_file(&partial)).map(|()| target)
+    }
+
+    fn download_and_convert(self, folder: &Path, target: &Path) -> Result<()> {
+        let Model { name, repository, revision, config, weights } = *self.model;
+        let checkpoint = folder.join(format!("{name}.download"));
+        fs::create_dir_all(&checkpoint).at("create", &checkpoint)?;
+        let hub = std::env::var("HF_ENDPOINT").ok().filter(|url| !url.trim().is_empty());
+        let hub = hub.as_deref().unwrap_or("https://huggingface.co").trim().trim_end_matches('/');
+        let files = [
+            ("config.json", config),
+            ("tokenizer.json", TOKENIZER),
+            ("tokenizer_config.json", TOKENIZER_CONFIG),
+            ("model.safetensors", weights),
+        ];
+        for (file, expected) in files {
+            download::fetch(
+                &format!("{hub}/HuggingFaceTB/{repository}/resolve/{revision}/{file}"),
+                expected,
+                &checkpoint.join(file),
+            )?;
+        }
+        let spinner = process::spinner(&format!("converting {name}"));
+        let converted = convert(&checkpoint, repository, target);
+        spinner.finish_and_clear();
+        converted.and_then(|()| store::remove_folder(&checkpoint))
+    }
+
+    fn quantize(self, bin: &Path, source: &Path, target: &Path, lock: &Lock) -> Result<()> {
+        let mut command = Command::new(bin.join("llama-quantize"));
+        // The base has MXFP4 only as a recipe for experts, so the layers' matrices are named one by one.
+        let recipe = if self.quant == "MXFP4" {
+            command.args(["--tensor-type", r"blk\..*=mxfp4"]);
+            "MXFP4_MOE"
+        } else {
+            self.quant
+        };
+        command.arg(source).arg(target).arg(recipe).stdin(lock.for_child());
+        process::run(&mut command, &format!("quantizing {} to {}", self.model.name, self.quant)).map(drop)
+    }
+}

@@ -1,0 +1,7 @@
+//! Reads and writes GGUF, and makes the SmolLM2 models with no need of PyTorch.
+
+mod catalogue;
+mod convert;
+pub mod gguf;
+
+pub use catalogue::{DEFAULT_QUANT, MODELS, Recipe, is_ours};

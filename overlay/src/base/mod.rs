@@ -1,0 +1,93 @@
+//! Gets a base: the pinned one, a directory, an archive or a git revision. A user's copy is only ever read.
+
+mod archive;
+mod git;
+mod pinned;
+
+use std::path::{Path, PathBuf};
+
+pub use pinned::COMMIT as PINNED_COMMIT;
+
+use crate::store::{make_folder_once, sha256_of_file};
+use crate::{Context, Error, Result};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum BaseSpec {
+    Pinned,
+    Directory(PathBuf),
+    Archive(PathBuf),
+    Git { url: String, revision: String },
+}
+
+impl BaseSpec {
+    pub fn parse(given: Option<&Path>) -> Result<Self> {
+        let Some(path) = given else { return Ok(Self::Pinned) };
+        if path.exists() {
+            let path = path.canonicalize().at("resolve", path)?;
+            return Ok(if path.is_dir() { Self::Directory(path) } else { Self::Archive(path) });
+        }
+        let text = path.to_string_lossy();
+        // The `@` of `git@host:path` and of `https://user@host/path` starts no revision.
+        let split = text.trim().rsplit_once('@').filter(|(url, revision)| {
+            let only_a_user = url.split_once("://").is_some_and(|(_, rest)| !rest.contains('/'));
+            !url.is_empty() && !revision.is_empty() && !revision.contains(':') && !only_a_user
+        });
+        let Some((url, revision)) = split else {
+            return Err(Error::input(format!("the base {text} does not exist"))
+                .then("give --base a directory, an archive or GIT-URL@REV"));
+        };
+        if url.starts_with('-') || revision.starts_with(['-', '+']) {
+            return Err(Error::input(format!(
+                "the base {text}: a git URL or revision cannot start with a dash or a plus"
+            )));
+        }
+        let url = Path::new(url).canonicalize().map_or(url.to_owned(), |local| local.to_string_lossy().into_owned());
+        Ok(Self::Git { url, revision: revision.to_owned() })
+    }
+
+    /// How reports and messages name the base. It also tells one build folder from another.
+    pub fn label(&self) -> String {
+        match self {
+            Self::Pinned => format!("llama.cpp {}", &PINNED_COMMIT[..12]),
+            Self::Directory(path) | Self::Archive(path) => path.display().to_string(),
+            Self::Git { url, revision } => format!("{}@{revision}", git::without_credentials(url)),
+        }
+    }
+
+    /// The root of the base's tree. What has to be fetched or unpacked is kept in `bases`.
+    pub fn get(&self, bases: &Path) -> Result<PathBuf> {
+        match self {
+            Self::Pinned => pinned::get(bases),
+            Self::Directory(path) => root_in(path, &self.label()),
+            Self::Archive(path) => {
+                let target = bases.join(format!("archive-{}", &sha256_of_file(path)?[..16]));
+                make_folder_once(&target, |scratch, _| unpack(path, scratch)).map(|()| target)
+            }
+            Self::Git { url, revision } => git::get(url, revision, bases),
+        }
+    }
+}
+
+fn unpack(path: &Path, scratch: &Path) -> Result<PathBuf> {
+    let folder = scratch.join("unpacked");
+    archive::unpack(path, &folder)?;
+    root_in(&folder, &path.display().to_string())
+}
+
+/// Finds llama.cpp in `folder`: at its top, in its only subfolder, or vendored as llama-cpp-python has it.
+fn root_in(folder: &Path, label: &str) -> Result<PathBuf> {
+    let entries = folder.read_dir().at("read", folder).map_err(Error::into_input)?;
+    let subfolders: Vec<_> =
+        entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).collect();
+    let only_subfolder = (subfolders.len() == 1).then(|| subfolders[0].path());
+    let tops = [folder.to_owned()].into_iter().chain(only_subfolder);
+    let is_llama = |root: &PathBuf| {
+        ["CMakeLists.txt", "include/llama.h", "ggml/include/ggml.h"].iter().all(|file| root.join(file).is_file())
+    };
+    tops.flat_map(|top| [top.join("vendor/llama.cpp"), top]).find(is_llama).ok_or_else(|| {
+        Error::input(format!(
+            "{label} is no llama.cpp: it lacks CMakeLists.txt, include/llama.h or ggml/include/ggml.h"
+        ))
+        .then("give --base the top folder of a llama.cpp tree")
+    })
+}

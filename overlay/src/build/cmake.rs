@@ -1,0 +1,127 @@
+//! Drives cmake and ninja, with a progress bar on screen and the full log on disk.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{Backend, Options, PROGRAMS};
+use crate::process::{self, CARGO, CC, CMAKE, CXX, NINJA, Progress};
+use crate::store::{self, Lock};
+use crate::{Context, Error, Result};
+
+pub fn arguments(options: &Options) -> Vec<String> {
+    let fixed = [
+        "-DCMAKE_BUILD_TYPE=Release",
+        "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON",
+        "-DLLAMA_BUILD_EXAMPLES=OFF",
+        "-DLLAMA_BUILD_TESTS=OFF",
+        "-DLLAMA_BUILD_APP=OFF",
+        "-DLLAMA_BUILD_UI=OFF",
+    ];
+    let mut arguments: Vec<String> = fixed.map(str::to_owned).into();
+    let targets = options.gpu_targets.join(";");
+    let (enable, choose) = match options.backend {
+        Backend::Cpu => (None, None),
+        Backend::Hip => (Some("-DGGML_HIP=ON"), Some(format!("-DGPU_TARGETS={targets}"))),
+        Backend::Cuda => {
+            (Some("-DGGML_CUDA=ON"), Some(format!("-DCMAKE_CUDA_ARCHITECTURES={}", targets.replace("sm_", ""))))
+        }
+    };
+    arguments.extend(enable.map(str::to_owned));
+    arguments.extend(choose.filter(|_| !targets.is_empty()));
+    arguments.extend(options.cmake_args.iter().cloned());
+    arguments
+}
+
+pub struct Driver<'a> {
+    folder: &'a Path,
+    lock: &'a Lock,
+    cmake: PathBuf,
+    ninja: PathBuf,
+    jobs: usize,
+}
+
+impl<'a> Driver<'a> {
+    /// Fails if a tool is missing, before anything is written.
+    pub fn new(options: &Options, folder: &'a Path, lock: &'a Lock) -> Result<Self> {
+        let cargo = (!options.stock).then_some(CARGO);
+        for tool in [CC, CXX].into_iter().chain(cargo).chain(options.backend.compiler()) {
+            tool.find()?;
+        }
+        let jobs = options.jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(2, usize::from));
+        Ok(Self { folder, lock, cmake: CMAKE.find()?, ninja: NINJA.find()?, jobs })
+    }
+
+    pub fn run(&self, arguments: &[String]) -> Result<()> {
+        let log_path = self.folder.join("build.log");
+        let mut log = File::create(&log_path).at("create", &log_path)?;
+        eprintln!("building; the full log is {}", log_path.display());
+        let output = self.folder.join("build");
+        // cmake caches a failed search for a compiler, and a kill can leave its cache half written.
+        let configured = output.join("configured-with");
+        if fs::read_to_string(&configured).ok() != Some(arguments.join("\n")) {
+            store::remove_file(&output.join("CMakeCache.txt"))?;
+            let mut cmake = Command::new(&self.cmake);
+            cmake.arg("-S").arg(self.folder.join("src")).arg("-B").arg(&output).args(["-G", "Ninja"]).args(arguments);
+            let said = self.step(cmake, "configuring", &mut log, &log_path)?;
+            store::write_atomic(&configured, arguments.join("\n").as_bytes())?;
+            if said.contains("HTTPS support disabled") {
+                eprintln!("note: OpenSSL was not found, so this build has no HTTPS (apt install libssl-dev)");
+            }
+        }
+        let mut ninja = Command::new(&self.ninja);
+        ninja.arg("-C").arg(&output).arg(format!("-j{}", self.jobs)).args(PROGRAMS).env("NINJA_STATUS", "[%f/%t] ");
+        if self.step(ninja, "compiling", &mut log, &log_path)?.contains("building without an embedded UI") {
+            eprintln!("note: the web UI could not be downloaded, so this server has the API only");
+        }
+        Ok(())
+    }
+
+    /// Runs one command into the log and returns what it printed.
+    fn step(&self, mut command: Command, doing: &str, log: &mut File, log_path: &Path) -> Result<String> {
+        let program = PathBuf::from(command.get_program());
+        let (reader, writer) = io::pipe().at("run", &program)?;
+        command.stdin(self.lock.for_child()).stdout(writer.try_clone().at("run", &program)?).stderr(writer);
+        // With paths relative to the build's folder, stock and patched builds share their objects.
+        command.env("CCACHE_BASEDIR", self.folder).env("CCACHE_NOHASHDIR", "1");
+        // The base asks git for its version, and must not find a repository above the tree.
+        command.env("GIT_CEILING_DIRECTORIES", self.folder);
+        let mut child = process::end_with_parent(&mut command).spawn().at("run", &program)?;
+        drop(command);
+        let mut progress = Progress::new(doing, "{pos}/{len}");
+        let mut said = String::new();
+        for line in BufReader::new(reader).split(b'\n') {
+            let line = String::from_utf8_lossy(&line.at("read from", &program)?).into_owned() + "\n";
+            log.write_all(line.as_bytes()).at("write", log_path)?;
+            if let Some((done, total)) = counts(&line).filter(|(_, total)| *total > 2) {
+                progress.set(done, total);
+            }
+            said += &line;
+        }
+        if child.wait().at("run", &program)?.success() {
+            return Ok(said);
+        }
+        let error = process::failure(doing, &first_errors(&said));
+        let next_step = error.next_step.clone().unwrap_or("`llama-overlay doctor` checks the tools".to_owned());
+        Err(Error::then(error, format!("{next_step}; the full log is {}", log_path.display())))
+    }
+}
+
+/// The `[done/total]` that ninja starts a line with.
+fn counts(line: &str) -> Option<(u64, u64)> {
+    let (done, total) = line.strip_prefix('[')?.split_once(']')?.0.split_once('/')?;
+    Some((done.parse().ok()?, total.parse().ok()?))
+}
+
+/// The log from its first error on, since ninja lets running jobs finish and their output follows.
+fn first_errors(log: &str) -> String {
+    let is_error = |line: &&str| {
+        line.contains("error:")
+            || line.contains("error[")
+            || line.contains("CMake Error")
+            || line.contains("No space left")
+    };
+    let lines: Vec<_> = log.lines().skip_while(|line| !is_error(line)).take(15).collect();
+    if lines.is_empty() { log.to_owned() } else { lines.join("\n") }
+}

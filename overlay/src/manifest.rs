@@ -1,0 +1,209 @@
+//! `patch.toml`: what a patch is, how it joins the base, and how it is measured.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub id: String,
+    pub name: String,
+    pub class: Class,
+    /// Why the patch exists.
+    pub reason: String,
+    /// When it can go.
+    pub until: String,
+    /// A numeric patch's largest mean KLD, as a multiple of the floor.
+    pub kld_budget: Option<f64>,
+    /// The same on a GPU, where a patch may round more coarsely.
+    pub gpu_kld_budget: Option<f64>,
+    #[serde(default)]
+    pub depends: Vec<String>,
+    #[serde(default)]
+    pub server_options: Vec<ServerOptions>,
+    pub scenario: Option<Scenario>,
+    /// What `tune` tries.
+    #[serde(default, rename = "trial")]
+    pub trials: Vec<Trial>,
+    #[serde(default, rename = "hook")]
+    pub hooks: Vec<Hook>,
+    #[serde(default, rename = "fingerprint")]
+    pub fingerprints: Vec<Fingerprint>,
+    #[serde(default)]
+    pub not_on_base: Vec<NotOnBase>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Class {
+    Exact,
+    ExactText,
+    Numeric,
+    Behavioural,
+}
+
+impl Class {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exact => "exact",
+            Self::ExactText => "exact-text",
+            Self::Numeric => "numeric",
+            Self::Behavioural => "behavioural",
+        }
+    }
+}
+
+/// Options that `serve` adds while the patch is on.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ServerOptions {
+    #[serde(default)]
+    pub gpu_only: bool,
+    /// Pairs of a short option and its value.
+    pub add: Vec<(String, String)>,
+}
+
+/// An edit to one file of the base. It holds exactly one of `before`, `after`, `replace`, `prepend` and `append`.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hook {
+    pub file: String,
+    /// The struct or class that defines `function`, or that the anchor is in.
+    pub class: Option<String>,
+    pub function: Option<String>,
+    pub anchor: Option<String>,
+    pub before: Option<String>,
+    pub after: Option<String>,
+    pub replace: Option<String>,
+    /// Goes at the top of the function's body.
+    pub prepend: Option<String>,
+    /// Goes at the end of the class, or else of the file.
+    pub append: Option<String>,
+    /// A header that the new code needs.
+    pub include: Option<String>,
+    /// The same edit for other bases, tried in order when this one does not fit.
+    #[serde(default)]
+    pub or: Vec<Hook>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Edit<'a> {
+    Before { anchor: &'a str, code: &'a str },
+    After { anchor: &'a str, code: &'a str },
+    Replace { anchor: &'a str, code: &'a str },
+    Prepend(&'a str),
+    Append(&'a str),
+}
+
+impl Hook {
+    pub fn edit(&self) -> Result<Edit<'_>, &'static str> {
+        let anchor = self.anchor.as_deref().filter(|anchor| !anchor.trim().is_empty());
+        match (anchor, &self.before, &self.after, &self.replace, &self.prepend, &self.append) {
+            (Some(anchor), Some(code), None, None, None, None) => Ok(Edit::Before { anchor, code }),
+            (Some(anchor), None, Some(code), None, None, None) => Ok(Edit::After { anchor, code }),
+            (Some(anchor), None, None, Some(code), None, None) => Ok(Edit::Replace { anchor, code }),
+            (None, None, None, None, Some(code), None) if self.function.is_some() => Ok(Edit::Prepend(code)),
+            (None, None, None, None, None, Some(code)) if self.function.is_none() => Ok(Edit::Append(code)),
+            _ => {
+                Err("a hook takes an anchor with one of before, after and replace; a function with prepend; or append")
+            }
+        }
+    }
+}
+
+/// A base function that the patch stands in for, and the versions of it that the patch was checked against.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fingerprint {
+    pub file: String,
+    pub class: Option<String>,
+    pub function: String,
+    pub known: Vec<String>,
+}
+
+/// A kind of base that the patch stays out of: one whose `file` `contains` the patch, or `lacks` what it changes.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NotOnBase {
+    pub why: String,
+    pub file: String,
+    pub contains: Option<String>,
+    pub lacks: Option<String>,
+}
+
+/// Where `bench` and `verify` make the patch act.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scenario {
+    /// The patch's switches at their on values.
+    #[serde(default)]
+    pub on: BTreeMap<String, String>,
+    /// Switches that both sides of a comparison share, such as those that make verify agree with decode.
+    #[serde(default)]
+    pub with: BTreeMap<String, String>,
+    /// The KV cache's type.
+    pub cache: Option<String>,
+    #[serde(default)]
+    pub judge: Judge,
+    pub work: Work,
+}
+
+/// Switch values that may be faster on some machines, and the work that shows it.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trial {
+    pub set: BTreeMap<String, String>,
+    pub work: Work,
+    #[serde(default)]
+    pub gpu_only: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Judge {
+    #[default]
+    Speed,
+    Memory,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Work {
+    /// One large batch, on an empty cache or `at_depth`.
+    Prefill {
+        #[serde(default)]
+        at_depth: bool,
+    },
+    /// Batches of `rows` tokens at depth.
+    Verify { rows: usize },
+    /// Requests to the real server.
+    Server {
+        /// `{draft}` stands for the draft model and `{tree}` for the build's source tree.
+        #[serde(default)]
+        args: Vec<String>,
+        requests: Vec<Request>,
+        /// Whether the requests are sent at once.
+        #[serde(default)]
+        together: bool,
+        /// The server's log lines that hold this text give the memory in MiB that a memory patch is judged on.
+        memory_line: Option<String>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    /// The user's message. `{prose}` and `{code}` stand for passages of the bench's text.
+    pub say: String,
+    /// More fields for the request's body.
+    #[serde(default)]
+    pub fields: toml::Table,
+}
+
+impl Scenario {
+    /// `work` with no switch of its own.
+    pub fn of(work: Work) -> Self {
+        Self { on: BTreeMap::new(), with: BTreeMap::new(), cache: None, judge: Judge::Speed, work }
+    }
+}

@@ -1,0 +1,160 @@
+//! The series: the patch folders in order, with the sources that go into a patched tree.
+
+use std::collections::BTreeMap;
+
+use crate::manifest::{Class, Manifest};
+use crate::{Error, Result};
+
+/// Text files by their path from the checkout's root.
+pub type Files = BTreeMap<String, String>;
+
+/// The checkout's paths that a series is made of.
+pub const SOURCE_PATHS: [&str; 5] = ["Cargo.toml", "Cargo.lock", "patches", "switches", "ggml-sys"];
+
+/// The first entry of the series. It carries what all patches share, and is part of every patched tree.
+pub const RUNTIME: &str = "0000";
+
+/// Where the Rust workspace lies in a patched tree.
+const RUST_DIR: &str = "ggml-lf";
+
+#[derive(Debug, Clone)]
+pub struct Patch {
+    /// `NNNN-name`
+    pub folder: String,
+    pub manifest: Manifest,
+}
+
+impl Patch {
+    pub fn id(&self) -> &str {
+        &self.manifest.id
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Series {
+    /// The runtime first.
+    pub patches: Vec<Patch>,
+    pub files: Files,
+}
+
+impl Series {
+    pub fn parse(files: Files) -> Result<Self> {
+        let read = |path: &str| files.get(path).ok_or_else(|| Error::input(format!("{path} is missing")));
+        let mut patches: Vec<Patch> = Vec::new();
+        for folder in read("patches/series")?.lines().map(str::trim) {
+            if folder.is_empty() || folder.starts_with('#') {
+                continue;
+            }
+            let path = format!("patches/{folder}/patch.toml");
+            let bad = |problem: String| Error::input(format!("{path}: {problem}"));
+            let manifest = toml::from_str(read(&path)?).map_err(|error| bad(error.to_string()))?;
+            let patch = Patch { folder: folder.to_owned(), manifest };
+            check(&patch, &patches).map_err(bad)?;
+            patches.push(patch);
+        }
+        if patches.first().is_none_or(|first| first.id() != RUNTIME) {
+            return Err(Error::input("patches/series must start with 0000-runtime"));
+        }
+        let listed = |folder: &str| patches.iter().any(|patch| patch.folder == folder);
+        let mut folders = files.keys().filter_map(|path| path.strip_prefix("patches/")?.strip_suffix("/patch.toml"));
+        if let Some(folder) = folders.find(|folder| !listed(folder)) {
+            return Err(Error::input(format!("patches/{folder} is not in patches/series")).then("add a line for it"));
+        }
+        Ok(Self { patches, files })
+    }
+
+    /// The patches without the runtime.
+    pub fn numbered(&self) -> &[Patch] {
+        &self.patches[1..]
+    }
+
+    /// The patch that a user names, as `0002` or `2`.
+    pub fn find(&self, id: &str) -> Result<&Patch> {
+        let padded = format!("{:0>4}", id.trim());
+        self.numbered().iter().find(|patch| patch.id() == padded).ok_or_else(|| {
+            Error::input(format!("there is no patch {:?}", id.trim())).then("`llama-overlay list` shows the series")
+        })
+    }
+
+    /// The runtime and the patches of `only`, in the series' order; every patch if `only` is `None`.
+    pub fn select(&self, only: Option<&[String]>) -> Result<Vec<&Patch>> {
+        let Some(only) = only else { return Ok(self.patches.iter().collect()) };
+        let ids = only.iter().map(|id| self.find(id).map(Patch::id)).collect::<Result<Vec<_>>>()?;
+        let chosen: Vec<_> = self.patches.iter().filter(|p| p.id() == RUNTIME || ids.contains(&p.id())).collect();
+        for patch in &chosen {
+            if let Some(missing) = patch.manifest.depends.iter().find(|id| !ids.contains(&id.as_str())) {
+                return Err(Error::input(format!("{} depends on {missing}", patch.id()))
+                    .then(format!("add {missing} to --only")));
+            }
+        }
+        Ok(chosen)
+    }
+
+    /// The files that `patch` adds to a tree, by their path there.
+    ///
+    /// Every patch's `switches.rs` comes with the runtime, so that a build without the patch still knows its switches.
+    pub fn new_files(&self, patch: &Patch) -> Files {
+        let mut added = Files::new();
+        for (path, text) in &self.files {
+            let in_folder = self.patches.iter().find_map(|owner| {
+                Some((owner.id(), path.strip_prefix("patches/")?.strip_prefix(&owner.folder)?.strip_prefix('/')?))
+            });
+            let (owner, target, text) = match (in_folder, path.as_str()) {
+                _ if path.contains("/tests/") => continue,
+                (Some((_, "patch.toml")), _) => continue,
+                (Some((owner, inner)), _) => match inner.strip_prefix("tree/") {
+                    Some(target) => (owner, target.to_owned(), text.clone()),
+                    None => {
+                        let owner = if inner == "switches.rs" { RUNTIME } else { owner };
+                        (owner, format!("{RUST_DIR}/{path}"), text.clone())
+                    }
+                },
+                (None, "Cargo.toml") => (RUNTIME, format!("{RUST_DIR}/Cargo.toml"), tree_workspace(text)),
+                // Cargo prunes the lock file to the tree's smaller workspace, so the build gives it a copy.
+                (None, "Cargo.lock") => (RUNTIME, format!("{RUST_DIR}/Cargo.lock.in"), text.clone()),
+                (None, _) => (RUNTIME, format!("{RUST_DIR}/{path}"), text.clone()),
+            };
+            if owner == patch.id() {
+                added.insert(target, text);
+            }
+        }
+        added
+    }
+}
+
+fn tree_workspace(checkout_manifest: &str) -> String {
+    let checkout: toml::Table = checkout_manifest.parse().unwrap_or_default();
+    let package = checkout.get("workspace").and_then(|workspace| workspace.get("package")?.as_table());
+    let package = package.map(ToString::to_string).unwrap_or_default();
+    format!("[workspace]\nmembers = [\"patches\"]\nresolver = \"3\"\n\n[workspace.package]\n{package}")
+}
+
+fn check(patch: &Patch, earlier: &[Patch]) -> std::result::Result<(), String> {
+    let manifest = &patch.manifest;
+    let id = patch.id();
+    if id.len() != 4 || !id.bytes().all(|byte| byte.is_ascii_digit()) || !patch.folder.starts_with(&format!("{id}-")) {
+        return Err(format!("id {id:?} must be the four digits that the folder's name starts with"));
+    }
+    if earlier.last().is_some_and(|last| last.id() >= id) {
+        return Err(format!("{id} is out of order in patches/series, or its number is used twice"));
+    }
+    if let Some(unknown) = manifest.depends.iter().find(|id| !earlier.iter().any(|patch| patch.id() == *id)) {
+        return Err(format!("it depends on {unknown}, which is not earlier in the series"));
+    }
+    if (manifest.class == Class::Numeric) != manifest.kld_budget.is_some() {
+        return Err("a numeric patch, and no other, has a kld_budget".to_owned());
+    }
+    if id != RUNTIME && manifest.scenario.is_none() {
+        return Err("it has no [scenario], so nobody could say what it is worth".to_owned());
+    }
+    if manifest.not_on_base.iter().any(|case| case.contains.is_some() == case.lacks.is_some()) {
+        return Err("not_on_base takes one of contains and lacks".to_owned());
+    }
+    for hook in manifest.hooks.iter().flat_map(|hook| [hook].into_iter().chain(&hook.or)) {
+        hook.edit().map_err(|problem| format!("the hook in {}: {problem}", hook.file))?;
+        if hook.file.starts_with('/') || hook.file.split('/').any(|part| part == "..") {
+            return Err(format!("the hook's file {} must be a path inside the base", hook.file));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,193 @@
+//! Files that outlive a run: atomic writes, versioned JSON, locks and hashes.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::{Context, Error, Result};
+
+/// No stored JSON file comes near this.
+const MAX_JSON_BYTES: u64 = 64 << 20;
+
+pub fn sha256_hex(bytes: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
+
+pub fn sha256_of_file(path: &Path) -> Result<String> {
+    let mut hasher = Sha256::new();
+    let mut file = io::BufReader::with_capacity(1 << 20, File::open(path).at("open", path)?);
+    io::copy(&mut file, &mut hasher).at("read", path)?;
+    Ok(format!("{:x}", hasher.finalize()))
+}
+
+/// Replaces `path` whole or not at all, without waiting for the disk: for files that a later run can write again.
+pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    staged(path, bytes, mode)?.persist(path).map(drop).at("write", path)
+}
+
+/// Replaces `path` whole or not at all, also across a power cut.
+pub fn write_atomic(path: &Path, bytes: &[u8]) -> Result<()> {
+    let file = staged(path, bytes, 0o644)?;
+    file.as_file().sync_all().at("write", path)?;
+    file.persist(path).map(drop).at("write", path)
+}
+
+fn staged(path: &Path, bytes: &[u8], mode: u32) -> Result<tempfile::NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder).at("create", folder)?;
+    let mut builder = tempfile::Builder::new();
+    let mut file = builder.permissions(fs::Permissions::from_mode(mode)).tempfile_in(folder).at("write", path)?;
+    file.write_all(bytes).at("write", path)?;
+    Ok(file)
+}
+
+/// The text in the first `bytes` of a file, in the encoding that its byte-order mark names, with LF line ends.
+pub fn read_start(path: &Path, bytes: u64) -> Result<String> {
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(bytes).read_to_end(&mut start));
+    read.at("read", path).map_err(Error::into_input)?;
+    Ok(encoding_rs::UTF_8.decode(&start).0.replace("\r\n", "\n"))
+}
+
+/// [`read_start`] for a whole file of at most `limit` bytes.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    if fs::metadata(path).is_ok_and(|about| about.len() > limit) {
+        return Err(Error::input(format!("{} is larger than the limit of {} KiB", path.display(), limit >> 10)));
+    }
+    read_start(path, limit)
+}
+
+/// A stored JSON format. Its files carry a `format` field.
+pub trait Stored: Serialize + DeserializeOwned {
+    const FORMAT: u32;
+    /// What such a file is, for messages.
+    const WHAT: &'static str;
+
+    fn to_json(&self) -> String {
+        #[derive(Serialize)]
+        struct Versioned<'a, T> {
+            format: u32,
+            #[serde(flatten)]
+            body: &'a T,
+        }
+        let versioned = Versioned { format: Self::FORMAT, body: self };
+        serde_json::to_string_pretty(&versioned).expect("stored formats have only string keys") + "\n"
+    }
+
+    fn save(&self, path: &Path) -> Result<()> {
+        write_atomic(path, self.to_json().as_bytes())
+    }
+
+    /// A damaged or newer file is named and left as it is.
+    fn load(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let text = read_text(path, MAX_JSON_BYTES)?;
+        let damaged = |error: serde_json::Error| {
+            Error::input(format!("{} is damaged, or is no {}: {error}", path.display(), Self::WHAT))
+                .then("move it away, or restore it")
+        };
+        let Version { format } = serde_json::from_str(&text).map_err(damaged)?;
+        if format > Self::FORMAT {
+            let cause =
+                format!("{} has format {format}, and this release reads up to {}", path.display(), Self::FORMAT);
+            return Err(Error::input(cause).then("update llama-overlay"));
+        }
+        serde_json::from_str(&text).map_err(damaged)
+    }
+
+    fn load_if_present(path: &Path) -> Result<Option<Self>> {
+        path.exists().then(|| Self::load(path)).transpose()
+    }
+}
+
+/// An exclusive lock on a path, held until this value and every process that inherited it are gone.
+#[derive(Debug)]
+pub struct Lock(File);
+
+impl Lock {
+    /// Waits for the lock, and says so.
+    pub fn acquire(guarded: &Path) -> Result<Self> {
+        let file = Self::open(guarded)?;
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            eprintln!("waiting for another llama-overlay that is working on {}", guarded.display());
+        }
+        file.lock().at("lock", guarded)?;
+        Ok(Self(file))
+    }
+
+    pub fn try_acquire(guarded: &Path) -> Result<Option<Self>> {
+        let file = Self::open(guarded)?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(None),
+            locked => locked.at("lock", guarded).map(|()| Some(Self(file))),
+        }
+    }
+
+    fn open(guarded: &Path) -> Result<File> {
+        let folder = guarded.with_file_name(".locks");
+        fs::create_dir_all(&folder).at("create", &folder)?;
+        let path = lock_path(guarded);
+        File::options().read(true).write(true).create(true).truncate(false).open(&path).at("create", &path)
+    }
+
+    /// The lock as a child's standard input, so that it outlives a kill of this process for as long as the child does.
+    pub fn for_child(&self) -> std::process::Stdio {
+        self.0.try_clone().map_or_else(|_| std::process::Stdio::null(), Into::into)
+    }
+}
+
+/// Notes that a build or a model was just used, for `clean`. It may fail, as in a read-only home.
+pub fn note_use(path: &Path) {
+    let _ = Lock::open(path).map(|file| file.set_modified(SystemTime::now()));
+}
+
+pub fn last_use(path: &Path) -> SystemTime {
+    let modified =
+        |path: &Path| fs::metadata(path).and_then(|about| about.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
+    modified(path).max(modified(&lock_path(path)))
+}
+
+fn lock_path(guarded: &Path) -> PathBuf {
+    guarded.with_file_name(".locks").join(guarded.file_name().unwrap_or_default())
+}
+
+/// Makes the folder `target` once: `fill` works in a scratch folder and returns the part of it to keep.
+pub fn make_folder_once(target: &Path, fill: impl FnOnce(&Path, &Lock) -> Result<PathBuf>) -> Result<()> {
+    let lock = Lock::acquire(target)?;
+    if target.exists() {
+        return Ok(());
+    }
+    let scratch = partial(target);
+    remove_folder(&scratch)?;
+    fs::create_dir_all(&scratch).at("create", &scratch)?;
+    let moved = fill(&scratch, &lock).and_then(|kept| fs::rename(kept, target).at("create", target));
+    moved.and(remove_folder(&scratch))
+}
+
+/// Where the unfinished form of `path` lies.
+pub fn partial(path: &Path) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(".partial");
+    name.into()
+}
+
+pub fn remove_folder(folder: &Path) -> Result<()> {
+    ignore_missing(fs::remove_dir_all(folder)).at("remove", folder)
+}
+
+pub fn remove_file(file: &Path) -> Result<()> {
+    ignore_missing(fs::remove_file(file)).at("remove", file)
+}
+
+fn ignore_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

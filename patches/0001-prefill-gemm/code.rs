@@ -1,0 +1,26 @@
+//! K1: prefill matmuls of quantized weights as one large GEMM.
+
+use once_cell::sync::Lazy;
+
+use super::switches::{MIN_T, SHARE};
+use crate::cpu::PREFILL_ROWS;
+use crate::cpu::matmul::{Call, Rules, WeightType};
+use crate::{Code, Decline, settings};
+
+pub static CODE: Code = Code {
+    cpu_matmul: Some(Rules { takes, groups: || *SHARES_INPUT, mixes_types: || true, row_by_row: false }),
+    ..Code::NONE
+};
+
+/// The int8 kernel beats the base's at every batch size, so the CPU's threshold is where prefill starts.
+static MIN_TOKENS: Lazy<usize> = Lazy::new(|| settings().number_or(&MIN_T, PREFILL_ROWS));
+static SHARES_INPUT: Lazy<bool> = Lazy::new(|| settings().flag(&SHARE));
+
+fn takes(call: &Call) -> Result<(), Decline> {
+    match call.weights {
+        _ if call.tokens < *MIN_TOKENS => Err(Decline::BATCH_SIZE),
+        _ if !call.is_quantized => Err(Decline::routine("not_quantized")),
+        Some(WeightType::MXFP4) => Err(Decline::routine("mxfp4")),
+        _ => Ok(()),
+    }
+}

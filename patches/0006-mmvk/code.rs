@@ -1,0 +1,21 @@
+//! mmvk: matmuls of a few tokens read each weight once, and give a token the same bits in any batch.
+
+use once_cell::sync::Lazy;
+
+use super::switches::{EXT, MMVK};
+use crate::cpu::PREFILL_ROWS;
+use crate::cpu::matmul::{Call, Rules};
+use crate::{Code, Decline, settings};
+
+pub static CODE: Code = Code {
+    advise: |_| Some(if *GROUPS { "matmuls of one input form one launch" } else { "one launch per matmul" }.to_owned()),
+    cpu_matmul: Some(Rules { takes, groups: || *GROUPS, mixes_types: || *MIXES_TYPES, row_by_row: true }),
+    ..Code::NONE
+};
+
+static GROUPS: Lazy<bool> = Lazy::new(|| matches!(settings().number(&MMVK), 2 | 4));
+static MIXES_TYPES: Lazy<bool> = Lazy::new(|| settings().number::<u32>(&EXT) & 1 != 0);
+
+fn takes(call: &Call) -> Result<(), Decline> {
+    if call.tokens < PREFILL_ROWS { Ok(()) } else { Err(Decline::BATCH_SIZE) }
+}

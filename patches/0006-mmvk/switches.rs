@@ -1,0 +1,23 @@
+use lf_switches::{Decision, Device, Kind, Machine, Place, Settings, Switch};
+
+pub const DEVICES: &[Device] = &[Device::Cpu, Device::Gpu];
+pub const PENDING: &[Device] = &[Device::Gpu];
+pub static SWITCHES: &[&Switch] = &[&MMVK, &EXT];
+
+pub static MMVK: Switch = Switch::main(
+    "GGML_CUDA_MMVK",
+    Kind::UpTo(4),
+    "2",
+    "`1`: one launch per matmul, `2`: grouped launches, both only with drafts; `3` and `4`: the same at all times",
+);
+pub static EXT: Switch = Switch::main(
+    "GGML_CUDA_MMVK_EXT",
+    Kind::UpTo(3),
+    "1",
+    "bit mask: `1` lets a group mix weight types, `2` lets a GPU take IQ4_XS, IQ4_NL and MXFP4",
+);
+
+pub fn rule(settings: &Settings, machine: &Machine, place: Place<'_>) -> Decision {
+    settings.require_tuned_device(&MMVK, place)?;
+    if settings.number::<u32>(&MMVK) <= 2 { machine.require_drafts() } else { Ok(()) }
+}

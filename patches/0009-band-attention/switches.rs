@@ -1,0 +1,18 @@
+use lf_switches::{Decision, Device, Kind, Machine, Place, Settings, Switch};
+
+pub const DEVICES: &[Device] = &[Device::Cpu, Device::Gpu];
+pub const PENDING: &[Device] = &[Device::Gpu];
+pub static SWITCHES: &[&Switch] = &[&BAND_SPLIT, &MIN_KV];
+
+pub static BAND_SPLIT: Switch =
+    Switch::main("GGML_CUDA_FA_BAND_SPLIT", Kind::Flag, "1", "decode and verify batches share one attention kernel");
+pub static MIN_KV: Switch = Switch::tuning(
+    "GGML_CUDA_FA_BAND_SPLIT_MIN_KV",
+    Kind::Count,
+    "8192",
+    "least KV cells; `0` is any length, which a CPU takes when this is unset",
+);
+
+pub fn rule(settings: &Settings, _: &Machine, place: Place<'_>) -> Decision {
+    settings.require_tuned_device(&BAND_SPLIT, place)
+}

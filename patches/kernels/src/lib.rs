@@ -1,0 +1,19 @@
+//! The CPU kernels that several patches share. They know ggml's block formats, and nothing else of ggml.
+//!
+//! A kernel value can only be made where the CPU has its instructions.
+
+// A kernel is pointer arithmetic throughout. Each unsafe function states what it relies on, in place of a block per line.
+#![allow(unsafe_op_in_unsafe_fn)]
+// An index that walks several register arrays at once reads better than zipped iterators.
+#![allow(clippy::needless_range_loop)]
+
+pub mod attention;
+mod isa;
+pub mod matmul;
+mod team;
+#[cfg_attr(target_arch = "x86_64", path = "words/avx2.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "words/neon.rs")]
+mod words;
+
+pub use isa::Isa;
+pub use team::Team;

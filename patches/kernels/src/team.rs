@@ -1,0 +1,84 @@
+//! The threads that run one op together, and the work buffer that they share.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Two cache lines, since CPUs fetch lines in pairs.
+const ALIGN: usize = 128;
+
+/// One thread's view of the team.
+pub struct Team<'a> {
+    pub index: usize,
+    pub size: usize,
+    pub work: *mut u8,
+    pub barrier: &'a dyn Fn(),
+}
+
+/// Cuts aligned parts from the work buffer. Run from a null pointer, it only adds up their sizes.
+pub(crate) struct Carver {
+    start: *mut u8,
+    used: usize,
+}
+
+impl Carver {
+    pub fn new(work: *mut u8) -> Self {
+        Self { start: work.wrapping_add(work.addr().wrapping_neg() % ALIGN), used: 0 }
+    }
+
+    /// The bytes that `carve` needs of a buffer with any alignment.
+    pub fn measure<T>(carve: impl FnOnce(&mut Self) -> T) -> usize {
+        let mut carver = Self::new(std::ptr::null_mut());
+        carve(&mut carver);
+        carver.used + ALIGN
+    }
+
+    pub fn take<T>(&mut self, count: usize) -> *mut T {
+        let part = self.start.wrapping_add(self.used).cast();
+        self.used += (count * size_of::<T>()).next_multiple_of(ALIGN);
+        part
+    }
+
+    /// Carves one set of parts for each of `threads`, and returns that of thread `index`.
+    pub fn per_thread<T>(&mut self, index: usize, threads: usize, carve: impl Fn(&mut Self) -> T) -> T {
+        let each = Self::measure(&carve) - ALIGN;
+        let all: *mut u8 = self.take(each * threads);
+        carve(&mut Self { start: all.wrapping_add(each * index), used: 0 })
+    }
+}
+
+#[repr(align(128))]
+struct Cursor(AtomicUsize);
+
+/// Hands out item numbers. A thread works through its own run of neighbouring items, which keeps its reads in one
+/// stream, and then helps the others.
+pub(crate) struct Queue {
+    cursors: *mut Cursor,
+    items: usize,
+    threads: usize,
+}
+
+impl Queue {
+    pub fn carve(carver: &mut Carver, items: usize, threads: usize) -> Self {
+        Self { cursors: carver.take(threads), items, threads }
+    }
+
+    fn first_of(&self, thread: usize) -> usize {
+        self.items * thread / self.threads
+    }
+
+    /// Waits for the team, and yields this thread's items.
+    ///
+    /// # Safety
+    /// The queue was carved from the team's buffer, and every thread of the team calls this.
+    pub unsafe fn join(&self, team: &Team<'_>) -> impl Iterator<Item = usize> {
+        self.cursors.add(team.index).write(Cursor(AtomicUsize::new(self.first_of(team.index))));
+        (team.barrier)();
+        (team.index..self.threads).chain(0..team.index).flat_map(move |owner| {
+            let (cursor, end) = (&(*self.cursors.add(owner)).0, self.first_of(owner + 1));
+            std::iter::from_fn(move || {
+                // A plain read first leaves a finished thread's cache line shared.
+                let item = (cursor.load(Ordering::Relaxed) < end).then(|| cursor.fetch_add(1, Ordering::Relaxed));
+                item.filter(|item| *item < end)
+            })
+        })
+    }
+}

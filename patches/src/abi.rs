@@ -1,0 +1,73 @@
+//! The functions of `ggml-lf.h`. They only turn pointers into references.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use ggml_sys::{ggml_compute_params, ggml_tensor, ggml_type};
+
+use crate::{Context, cpu, report, runtime};
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_attach_cpu(host: *const cpu::Host) {
+    // SAFETY: every version of the struct starts with its own size, and `attach` reads on only if that matches.
+    unsafe { cpu::attach(host) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_lf_note_interleaved(
+    q4_0: *const c_void,
+    q4_k: *const c_void,
+    iq4_nl: *const c_void,
+    mxfp4: *const c_void,
+) {
+    cpu::matmul::note_interleaved([q4_0, q4_k, iq4_nl, mxfp4]);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_lf_note_drafts(drafts: bool) {
+    runtime::change_machine(|machine| machine.drafts = drafts);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_lf_note_context(flash_attention: bool, type_k: ggml_type, type_v: ggml_type) {
+    runtime::announce(Some(&Context { flash_attention, type_k, type_v }));
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_cpu_work_size(threads: c_int, node: *const ggml_tensor) -> usize {
+    // SAFETY: the hook passes a node of the graph that is being planned.
+    unsafe { cpu::work_size(threads as usize, &*node) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_cpu_compute(params: *const ggml_compute_params, node: *const ggml_tensor) -> bool {
+    // SAFETY: ggml calls the hook on every thread, with an allocated node.
+    unsafe { cpu::compute(&*params, &*node) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_cpu_compute_group(
+    params: *const ggml_compute_params,
+    nodes: *const &ggml_tensor,
+    count: c_int,
+) -> c_int {
+    // SAFETY: as above, for the rest of the graph's nodes, none of which is null.
+    unsafe { cpu::compute_group(&*params, std::slice::from_raw_parts(nodes, count as usize)) as c_int }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_cpu_order_graph(nodes: *mut &ggml_tensor, count: c_int) {
+    if count > 0 {
+        // SAFETY: the scheduler lends its split's nodes to `graph_optimize` for reordering.
+        cpu::order_graph(unsafe { std::slice::from_raw_parts_mut(nodes, count as usize) });
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_write_metrics(
+    write: unsafe extern "C" fn(*mut c_void, *const c_char, usize),
+    to: *mut c_void,
+) {
+    let text = report::prometheus();
+    // SAFETY: the hook passes a function that goes with `to`, and it copies the text.
+    unsafe { write(to, text.as_ptr().cast(), text.len()) }
+}

@@ -1,0 +1,70 @@
+//! Reads ggml's tensors, and reorders a graph so that matmuls of one input stand together.
+
+use ggml_sys::{ggml_op, ggml_tensor};
+
+/// The members of a group lie within a layer, and no layer has this many nodes.
+const REACH: usize = 128;
+
+/// `GGML_OP_NONE`, which is the first op on every base.
+const LEAF: ggml_op = 0;
+
+pub trait Tensor {
+    fn source(&self, index: usize) -> Option<&ggml_tensor>;
+    fn size(&self, dimension: usize) -> usize;
+    /// Whether rows of `row_bytes` follow one another with no gap, through all outer dimensions.
+    fn is_packed(&self, row_bytes: usize) -> bool;
+}
+
+impl Tensor for ggml_tensor {
+    fn source(&self, index: usize) -> Option<&ggml_tensor> {
+        // SAFETY: a source is null or lives as long as its graph.
+        unsafe { self.src[index].as_ref() }
+    }
+
+    fn size(&self, dimension: usize) -> usize {
+        self.ne[dimension] as usize
+    }
+
+    fn is_packed(&self, row_bytes: usize) -> bool {
+        let mut stride = row_bytes;
+        (1..4).all(|dimension| {
+            let packed = self.size(dimension) == 1 || self.nb[dimension] == stride;
+            stride *= self.size(dimension);
+            packed
+        })
+    }
+}
+
+/// Whether `tensor` is a stored matrix, rather than a view of a cache or a result.
+pub fn is_dense_weight(tensor: &ggml_tensor) -> bool {
+    tensor.op == LEAF && tensor.view_src.is_null() && tensor.ne[2] == 1 && tensor.ne[3] == 1
+}
+
+/// Moves each matmul of a stored matrix up, to follow the first one that reads the same input.
+///
+/// This runs before allocation, so the allocator sees the new order. It ignores the batch size, since a graph whose order
+/// changed with it would be reserved again.
+pub fn gather_matmuls(nodes: &mut [&ggml_tensor], mul_mat: ggml_op) {
+    let is_member = |node: &ggml_tensor| node.op == mul_mat && node.source(0).is_some_and(is_dense_weight);
+    let mut first = 0;
+    while first < nodes.len() {
+        let mut end = first + 1;
+        if let (true, Some(input)) = (is_member(nodes[first]), nodes[first].source(1)) {
+            let memory = if input.view_src.is_null() { std::ptr::from_ref(input) } else { input.view_src };
+            for later in first + 1..nodes.len().min(first + REACH) {
+                let node = nodes[later];
+                // A node that aliases the input may write to it.
+                if std::ptr::eq(node.view_src, memory) {
+                    break;
+                }
+                let is_written =
+                    |weight| nodes[end..later].iter().any(|between| std::ptr::eq(between.view_src, weight));
+                if is_member(node) && std::ptr::eq(node.src[1], input) && !is_written(node.src[0]) {
+                    nodes[end..=later].rotate_right(1);
+                    end += 1;
+                }
+            }
+        }
+        first = end;
+    }
+}

@@ -1,0 +1,63 @@
+//! The counters, as JSON at exit and as Prometheus text.
+
+use std::fmt::Write;
+
+use lf_switches::{Device, STATS};
+
+use crate::STATES;
+use crate::runtime::{log, settings};
+
+pub(crate) fn write_stats_at_exit() {
+    extern "C" fn write_stats() {
+        match settings().value(&STATS) {
+            "1" => log(format_args!("stats: {}", json())),
+            path => {
+                if let Err(error) = std::fs::write(path, json() + "\n") {
+                    log(format_args!("error: cannot write {}={path}: {error}", STATS.name));
+                }
+            }
+        }
+    }
+    if settings().flag(&STATS) {
+        // SAFETY: the C library also runs the handler if this library is unloaded before the process ends.
+        unsafe { libc::atexit(write_stats) };
+    }
+}
+
+/// Ids and reasons are plain words, so nothing needs escaping.
+fn json() -> String {
+    let entry = |state: &&crate::State| {
+        let declined: Vec<_> =
+            state.counters.declined().iter().map(|(reason, count)| format!("\"{reason}\": {count}")).collect();
+        format!(
+            "\"{}\": {{\"ran\": {}, \"declined\": {{{}}}}}",
+            state.patch.id,
+            state.counters.ran(),
+            declined.join(", ")
+        )
+    };
+    format!("{{{}}}", STATES.iter().map(entry).collect::<Vec<_>>().join(", "))
+}
+
+pub(crate) fn prometheus() -> String {
+    let family = |name: &str, kind: &str, help: &str| format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+    let mut on = family("ggml_lf_patch_on", "gauge", "Whether the patch is on for the device");
+    let mut runs = family("ggml_lf_patch_runs_total", "counter", "Times that the patch ran");
+    let mut declines = family("ggml_lf_patch_declines_total", "counter", "Times that the patch left a call to stock");
+    for state in STATES {
+        let labels = format!("patch=\"{}\",name=\"{}\"", state.patch.id, state.patch.name);
+        for device in state.patch.devices.iter().copied() {
+            let _ = writeln!(
+                on,
+                "ggml_lf_patch_on{{{labels},device=\"{}\"}} {}",
+                Device::name(device),
+                u8::from(state.is_on(device))
+            );
+        }
+        let _ = writeln!(runs, "ggml_lf_patch_runs_total{{{labels}}} {}", state.counters.ran());
+        for (reason, count) in state.counters.declined() {
+            let _ = writeln!(declines, "ggml_lf_patch_declines_total{{{labels},reason=\"{reason}\"}} {count}");
+        }
+    }
+    on + &runs + &declines
+}

@@ -1,0 +1,101 @@
+//! The process's switches, read once, and the start-up log.
+
+use std::io::Write;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use ggml_sys::ggml_type;
+use lf_switches::{Device, Machine, Placement, Settings};
+use once_cell::sync::Lazy;
+
+use crate::{REGISTRY, STATES, State, cpu, report};
+
+/// The options of the first llama context.
+#[derive(Debug, Clone, Copy)]
+pub struct Context {
+    pub flash_attention: bool,
+    pub type_k: ggml_type,
+    pub type_v: ggml_type,
+}
+
+static SETTINGS: Lazy<Settings> = Lazy::new(|| Settings::from_env(&REGISTRY, &[]));
+static MACHINE: Mutex<Machine> = Mutex::new(Machine { gpus: Vec::new(), drafts: false });
+
+pub fn settings() -> &'static Settings {
+    &SETTINGS
+}
+
+pub(crate) fn machine() -> MutexGuard<'static, Machine> {
+    MACHINE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Writes to stderr, since llama-bench and the server's default verbosity would drop a line in llama's own log.
+pub fn log(message: impl std::fmt::Display) {
+    // A closed stderr is no reason to stop serving.
+    let _ = std::io::stderr().write_all(format!("ggml-lf: {message}\n").as_bytes());
+}
+
+/// Reads the environment, the first time that it is called.
+pub(crate) fn start() {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| {
+        settings().errors.iter().for_each(|error| log(format_args!("error: {error}; what it governs stays off")));
+        settings().typos.iter().for_each(|typo| log(format_args!("warning: {typo}")));
+        refresh();
+        report::write_stats_at_exit();
+    });
+}
+
+pub(crate) fn change_machine(change: impl FnOnce(&mut Machine)) {
+    start();
+    change(&mut machine());
+    refresh();
+}
+
+pub(crate) fn refresh() {
+    STATES.iter().for_each(|state| state.turn_on(&placement(state).on));
+}
+
+/// Where the switches put a patch, less the places where this build cannot run it.
+pub(crate) fn placement(state: &State) -> Placement {
+    let off = |why: &str| Placement { on: Vec::new(), why: why.to_owned() };
+    if !state.patch.has_code() {
+        return off("it has no code yet");
+    }
+    let Some(code) = state.code else { return off("it is not in this build") };
+    let mut placement = state.patch.place(settings(), &machine());
+    let obstacle = |device: Device| match device {
+        _ if state.patch.pending.contains(&device) => Some("it has no code for that yet"),
+        Device::Cpu => cpu::obstacle(code, settings()),
+        _ => None,
+    };
+    for device in std::mem::take(&mut placement.on) {
+        match obstacle(device) {
+            Some(why) => placement.why += &format!("; off on {}: {why}", device.name()),
+            None => placement.on.push(device),
+        }
+    }
+    placement
+}
+
+/// Logs one line for each patch, the first time that it is called.
+pub(crate) fn announce(context: Option<&Context>) {
+    static ANNOUNCED: Once = Once::new();
+    start();
+    ANNOUNCED.call_once(|| {
+        for state in STATES {
+            let Placement { on, why } = placement(state);
+            let (id, name) = (state.patch.id, state.patch.name);
+            if on.is_empty() {
+                log(format_args!("{id} {name} off ({why})"));
+                continue;
+            }
+            let devices: Vec<_> = on.iter().map(|device| device.name()).collect();
+            let advice = state.code.zip(context).and_then(|(code, context)| (code.advise)(context));
+            log(format_args!(
+                "{id} {name} on ({}; {why}){}",
+                devices.join(", "),
+                advice.map_or(String::new(), |advice| format!("; {advice}"))
+            ));
+        }
+    });
+}

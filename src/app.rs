@@ -1,0 +1,168 @@
+//! What the commands share: the tool's settings, the series, and the steps from arguments to a build or a model.
+
+use std::path::{Path, PathBuf};
+
+use ggml_lf::REGISTRY;
+use lf_launch::profiles::{self, Profile};
+use lf_models::Recipe;
+use lf_models::gguf::Header;
+use lf_overlay::base::BaseSpec;
+use lf_overlay::build::{self, Backend, Build};
+use lf_overlay::series::Series;
+use lf_overlay::{Context, Error, Result, hardware, store};
+use lf_switches::{Gpu, Layer, Settings};
+use serde::Deserialize;
+
+use crate::cli::{BackendArg, BaseArg, BuildArgs, ProfileArgs};
+
+const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
+const PREFIX: &str = "LLAMA_OVERLAY_";
+
+pub const DEFAULT_MODEL: &str = "smollm2-360m";
+
+/// The `LLAMA_OVERLAY_*` variables.
+#[derive(Deserialize)]
+struct Variables {
+    home: Option<PathBuf>,
+    jobs: Option<std::num::NonZeroUsize>,
+    cmake_args: Option<String>,
+    profiles: Option<PathBuf>,
+}
+
+pub struct App {
+    pub home: PathBuf,
+    pub series: Series,
+    variables: Variables,
+}
+
+impl App {
+    pub fn new() -> Result<Self> {
+        let all = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.to_str()?.trim().to_owned())));
+        let variables: Variables = envy::prefixed(PREFIX)
+            .from_iter(all.filter(|(_, value)| !value.is_empty()))
+            .map_err(|error| Error::input(format!("a {PREFIX}* variable is bad: {error}")))?;
+        let home = variables.home.clone().or_else(|| Some(dirs::cache_dir()?.join("llama-overlay")));
+        let home = home.ok_or_else(|| Error::input("this user has no cache folder").then("set LLAMA_OVERLAY_HOME"))?;
+        let series = Series::parse(SOURCES.iter().map(|(path, text)| (path.to_string(), text.to_string())).collect())?;
+        Ok(Self { home: std::path::absolute(&home).at("resolve", &home)?, series, variables })
+    }
+
+    /// Resolves the switches, warns of typos, and fails on bad values.
+    pub fn settings(&self, saved: &[Layer]) -> Result<Settings> {
+        let settings = Settings::from_env(&REGISTRY, saved);
+        settings.typos.iter().for_each(|typo| eprintln!("warning: {typo}"));
+        if settings.errors.is_empty() {
+            return Ok(settings);
+        }
+        let list: String = settings.errors.iter().map(|error| format!("\n  {error}")).collect();
+        Err(Error::input(format!("these switches have bad values:{list}")).then("correct or unset them"))
+    }
+
+    pub fn profile(&self, args: &ProfileArgs) -> Result<Profile> {
+        let Some(name) = &args.profile else { return Ok(Profile::default()) };
+        let config =
+            dirs::config_dir().filter(|_| self.variables.home.is_none()).map(|config| config.join("llama-overlay"));
+        let usual = config.unwrap_or(self.home.clone()).join("profiles.toml");
+        profiles::load(args.profiles.as_ref().or(self.variables.profiles.as_ref()).unwrap_or(&usual), name, &REGISTRY)
+    }
+
+    pub fn base(&self, arg: &BaseArg) -> Result<PathBuf> {
+        BaseSpec::parse(arg.base.as_deref())?.get(&self.home.join("bases"))
+    }
+
+    pub fn build_options(&self, args: &BuildArgs) -> Result<build::Options> {
+        let (backend, gpu_targets) = choose_backend(args)?;
+        let only = match &args.only {
+            Some(ids) => Some(self.series.select(Some(ids))?[1..].iter().map(|patch| patch.id().to_owned()).collect()),
+            None => None,
+        };
+        Ok(build::Options {
+            backend,
+            gpu_targets,
+            base: BaseSpec::parse(args.base.base.as_deref())?,
+            only,
+            stock: args.stock,
+            skip_unfit: args.skip_unfit,
+            overwrite_edits: args.overwrite_edits,
+            cmake_args: split_words(self.variables.cmake_args.as_deref(), "LLAMA_OVERLAY_CMAKE_ARGS")?,
+            jobs: self.variables.jobs.map(usize::from),
+        })
+    }
+
+    pub fn build(&self, options: &build::Options) -> Result<Build> {
+        options.build(&self.series, &self.home)
+    }
+
+    /// The path of a model, which is made if need be.
+    pub fn model(&self, model: &ModelArg, options: &build::Options) -> Result<PathBuf> {
+        match model {
+            ModelArg::File(path) => Ok(path.clone()),
+            ModelArg::Named(recipe) => recipe
+                .make(&self.home.join("models"), &|| Ok(self.build(options)?.bin()))
+                .inspect(|path| store::note_use(path)),
+        }
+    }
+}
+
+pub enum ModelArg {
+    File(PathBuf),
+    Named(Recipe),
+}
+
+impl ModelArg {
+    /// Checks a file at once, so that a bad one is refused before a long build.
+    pub fn parse(given: &Path) -> Result<Self> {
+        match given.to_str().and_then(Recipe::parse).filter(|_| !given.is_file()) {
+            Some(recipe) => recipe.map(Self::Named),
+            None => Header::read(given).map(|_| Self::File(given.to_owned())),
+        }
+    }
+}
+
+pub fn split_words(text: Option<&str>, what: &str) -> Result<Vec<String>> {
+    shlex::split(text.unwrap_or_default()).ok_or_else(|| Error::input(format!("{what} has a quote that is not closed")))
+}
+
+pub fn parse_gpus(list: &str) -> Result<Vec<Gpu>> {
+    let names = list.split([',', ';', ' ']).filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("none"));
+    names.map(|name| name.parse().map_err(Error::input)).collect()
+}
+
+fn choose_backend(args: &BuildArgs) -> Result<(Backend, Vec<String>)> {
+    let given = args.gpu_targets.as_deref().map(parse_gpus).transpose()?;
+    let mut gpus = match (&given, args.backend) {
+        (Some(gpus), _) => gpus.clone(),
+        (None, Some(BackendArg::Cpu)) => Vec::new(),
+        (None, _) => hardware::visible_gpus(),
+    };
+    let backend = match (args.backend, gpus.first()) {
+        (Some(BackendArg::Cpu), _) | (None, None) => Backend::Cpu,
+        (Some(BackendArg::Hip), _) => Backend::Hip,
+        (Some(BackendArg::Cuda), _) => Backend::Cuda,
+        (None, Some(gpu)) if given.is_some() => hardware::backend_of(gpu),
+        (None, Some(gpu)) => {
+            let backend = hardware::backend_of(gpu);
+            match backend.compiler().map(|compiler| compiler.find()) {
+                Some(Err(missing)) => {
+                    eprintln!(
+                        "found a {gpu}, but {}, so the backend is cpu; `llama-overlay doctor` says what to install",
+                        missing.cause
+                    );
+                    Backend::Cpu
+                }
+                _ => {
+                    eprintln!("found a {gpu}, so the backend is {}; --backend chooses another", backend.name());
+                    backend
+                }
+            }
+        }
+    };
+    if let Some(gpu) = given.iter().flatten().find(|gpu| hardware::backend_of(gpu) != backend) {
+        return Err(Error::input(format!("the {} backend cannot build for {gpu}", backend.name()))
+            .then("correct --backend or --gpu-targets"));
+    }
+    gpus.retain(|gpu| hardware::backend_of(gpu) == backend);
+    let targets: std::collections::BTreeSet<_> = gpus.iter().map(Gpu::to_string).collect();
+    Ok((backend, targets.into_iter().collect()))
+}

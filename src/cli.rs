@@ -1,0 +1,271 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+const ENVIRONMENT: &str = "\
+Environment:
+  LLAMA_OVERLAY_HOME        where bases, builds and models are kept [default: the user's cache folder]
+  LLAMA_OVERLAY_JOBS        parallel compile jobs [default: one per core]
+  LLAMA_OVERLAY_CMAKE_ARGS  more arguments for cmake
+  LLAMA_OVERLAY_PROFILES    the profiles file
+`llama-overlay switches` lists the patches' own variables.
+
+Exit status: 0 for success, 1 for a failed check or build, 2 for bad usage or input.";
+
+/// Builds llama.cpp with a series of speed patches, each of which can be switched off and measured.
+#[derive(Parser)]
+#[command(name = "llama-overlay", version, after_long_help = ENVIRONMENT)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Build the patched llama.cpp, and print its bin folder
+    Build(BuildArgs),
+    /// Print the bin folder of a finished build
+    Path(BuildArgs),
+    /// Build if need be, and run llama-server on loopback
+    Serve(ServeArgs),
+    /// Download and convert a model, and print its path
+    Model {
+        /// smollm2-135m, smollm2-360m or smollm2-1.7b
+        name: String,
+        /// Q8_0, Q4_K_M, Q5_K_M, Q6_K, Q4_0, IQ4_XS, MXFP4, F16, ...
+        #[arg(long, default_value = lf_models::DEFAULT_QUANT)]
+        quant: String,
+        #[command(flatten)]
+        build: BuildArgs,
+    },
+    /// List the patches
+    List {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what this environment resolves to, with no build needed
+    Switches(SwitchesArgs),
+    /// Place every hook without building, and list those that do not fit
+    Check {
+        #[command(flatten)]
+        base: BaseArg,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write the series as NNNN-name.patch files for `git am`
+    Export {
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        #[command(flatten)]
+        base: BaseArg,
+    },
+    /// Measure each patch's speed and KLD
+    Bench(BenchArgs),
+    /// Check that all off equals stock, exact patches are exact, and numeric ones keep their budgets
+    Verify {
+        #[command(flatten)]
+        measure: MeasureArgs,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Find the smallest set of patches under which a command fails
+    Bisect {
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Find and save this machine's best switch values, thread count and ubatch for a model
+    Tune(MeasureArgs),
+    /// Report the tools, GPUs and libraries that are found or missing
+    Doctor,
+    /// Start a new patch in this checkout
+    New { name: String },
+    /// List what is stored, and remove what is old
+    Clean {
+        /// Remove what has not been used for DAYS; without this, nothing is removed
+        #[arg(long)]
+        remove: bool,
+        /// What counts as old; 0 is everything
+        #[arg(long, default_value_t = 30)]
+        days: u32,
+    },
+    /// Write a tarball of a build that runs on another machine
+    Package {
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        out: PathBuf,
+        /// Keep the build for this CPU, in place of one for any CPU with AVX2
+        #[arg(long)]
+        native: bool,
+        #[command(flatten)]
+        build: BuildArgs,
+    },
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page, or write one for each command
+    Man {
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// One measurement of `bench`, in a process of its own
+    #[command(hide = true)]
+    Probe { job: PathBuf },
+}
+
+#[derive(Args)]
+pub struct BaseArg {
+    /// A llama.cpp directory, an archive or GIT-URL@REV [default: the pinned base]
+    #[arg(long, value_name = "BASE")]
+    pub base: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum BackendArg {
+    Cpu,
+    Hip,
+    Cuda,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Which build")]
+pub struct BuildArgs {
+    /// [default: that of the GPU that is found, else cpu]
+    #[arg(long, ignore_case = true)]
+    pub backend: Option<BackendArg>,
+    /// As in gfx1201 or sm_90 [default: the visible GPUs]
+    #[arg(long, value_name = "LIST")]
+    pub gpu_targets: Option<String>,
+    #[command(flatten)]
+    pub base: BaseArg,
+    /// Only these patches, as in 0002,0009
+    #[arg(long, value_name = "IDS", value_delimiter = ',', conflicts_with = "stock")]
+    pub only: Option<Vec<String>>,
+    /// No patch at all
+    #[arg(long)]
+    pub stock: bool,
+    /// Leave out the patches whose hooks do not fit, and those that depend on them
+    #[arg(long)]
+    pub skip_unfit: bool,
+    /// Overwrite edits made by hand in the patched tree, after saving a copy of them
+    #[arg(long)]
+    pub overwrite_edits: bool,
+}
+
+#[derive(Args)]
+pub struct ProfileArgs {
+    /// Use a named profile
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// The file that holds the profiles [default: profiles.toml in LLAMA_OVERLAY_HOME if that is set, else in
+    /// ~/.config/llama-overlay]
+    #[arg(long, value_name = "FILE", requires = "profile")]
+    pub profiles: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ServeArgs {
+    /// A GGUF file, or a name such as smollm2-135m or smollm2-1.7b:Q4_K_M [default: smollm2-360m]
+    #[arg(short, long)]
+    pub model: Option<PathBuf>,
+    #[command(flatten)]
+    pub profile: ProfileArgs,
+    /// Ignore what `tune` has saved
+    #[arg(long)]
+    pub no_tuned: bool,
+    /// Passed to llama-server
+    #[arg(last = true)]
+    pub server_args: Vec<OsString>,
+    #[command(flatten)]
+    pub build: BuildArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Shell {
+    Bash,
+    Powershell,
+}
+
+#[derive(Args)]
+pub struct SwitchesArgs {
+    #[arg(long, group = "form")]
+    pub json: bool,
+    /// Print the values that are set, as lines for a shell
+    #[arg(long, group = "form", value_name = "SHELL", num_args = 0..=1, default_missing_value = "bash", ignore_case = true)]
+    pub env: Option<Shell>,
+    /// Print the reference of all switches, as Markdown
+    #[arg(long, group = "form")]
+    pub markdown: bool,
+    /// none, or a list such as gfx1201,gfx1100 or sm_90 [default: the visible GPUs]
+    #[arg(long, value_name = "GPUS")]
+    pub assume_gpu: Option<String>,
+    /// As in a server that verifies speculative drafts
+    #[arg(long)]
+    pub assume_drafts: bool,
+    #[command(flatten)]
+    pub profile: ProfileArgs,
+}
+
+fn from_one_to(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+#[derive(Args)]
+pub struct MeasureArgs {
+    /// A GGUF file, or a name such as smollm2-135m or smollm2-1.7b:Q4_K_M [default: smollm2-360m]
+    #[arg(short, long)]
+    pub model: Option<PathBuf>,
+    /// The drafter for the speculative patches [default: smollm2-135m for a model that is given by name]
+    #[arg(long, value_name = "MODEL")]
+    pub draft_model: Option<PathBuf>,
+    /// Your own text, in place of the base's documents and source
+    #[arg(long, value_name = "FILE")]
+    pub text: Option<PathBuf>,
+    /// Tokens in the cache before a measurement
+    #[arg(short, long, value_parser = from_one_to(1 << 20))]
+    pub depth: Option<usize>,
+    /// Tokens in a prefill batch
+    #[arg(short, long, value_parser = from_one_to(1 << 14))]
+    pub batch: Option<usize>,
+    /// [default: one per physical core]
+    #[arg(short, long, value_parser = from_one_to(512))]
+    pub threads: Option<usize>,
+    /// [default: all, on a GPU build]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    pub gpu_layers: Option<i32>,
+    /// A KV cache type in place of each scenario's own
+    #[arg(long, value_name = "TYPE", ignore_case = true, value_parser = lf_bench::CACHE_TYPES.map(|(name, _)| name))]
+    pub cache_type: Option<String>,
+    /// Seconds after which one run counts as hung
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = from_one_to(1 << 24))]
+    pub timeout: usize,
+    #[command(flatten)]
+    pub build: BuildArgs,
+}
+
+#[derive(Args)]
+pub struct BenchArgs {
+    /// Only these patches, as in 0002,0009; `all` is the row of all defaults against stock
+    #[arg(long, value_name = "IDS", value_delimiter = ',')]
+    pub patch: Option<Vec<String>>,
+    /// Smaller sizes and fewer runs, for wider intervals
+    #[arg(long)]
+    pub quick: bool,
+    #[arg(long)]
+    pub json: bool,
+    /// Also write JSON, Markdown and plots there
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Another llama.cpp build, whose llama-bench joins the run
+    #[arg(long, value_name = "BIN-DIR")]
+    pub peer: Option<PathBuf>,
+    /// The peer's own best flags, as in "-rtr 1"
+    #[arg(long, value_name = "ARGS", requires = "peer", allow_hyphen_values = true)]
+    pub peer_args: Option<String>,
+    /// Show what changed between two reports, and measure nothing
+    #[arg(long, num_args = 2, value_names = ["A.json", "B.json"], exclusive = true)]
+    pub compare: Option<Vec<PathBuf>>,
+    #[command(flatten)]
+    pub measure: MeasureArgs,
+}

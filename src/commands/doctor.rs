@@ -1,0 +1,78 @@
+//! `doctor`.
+
+use std::path::Path;
+
+use ggml_lf::REGISTRY;
+use lf_overlay::build::Backend;
+use lf_overlay::hardware::{self, Hardware};
+use lf_overlay::process::{CARGO, CC, CCACHE, CMAKE, CXX, GIT, NINJA, PIP, Tool};
+use lf_overlay::{Error, Result, toolkits};
+
+use super::print_table;
+use crate::app::App;
+
+pub fn run(app: &App) -> Result<()> {
+    let mut rows = Vec::new();
+    let mut missing = Vec::new();
+    let mut report = |what: &str, needed: bool, found: Result<String>| {
+        let (status, detail) = match found {
+            Ok(detail) => ("found", detail),
+            Err(error) => (if needed { "MISSING" } else { "optional" }, error.next_step.unwrap_or(error.cause)),
+        };
+        missing.extend((status == "MISSING").then(|| what.to_owned()));
+        rows.push([what.to_owned(), status.to_owned(), detail]);
+    };
+    let shown = |path: std::path::PathBuf| path.display().to_string();
+    let tool = |tool: Tool| tool.find().map(shown);
+    for needed in [CMAKE, NINJA, CC, CXX, CARGO] {
+        report(needed.what, true, tool(needed));
+    }
+    report(PIP.what, !app.home.join("bases").exists(), tool(PIP));
+    report(
+        CCACHE.what,
+        false,
+        tool(CCACHE)
+            .map_err(|error| error.then("apt install ccache, and a second build shares the first one's objects")),
+    );
+    report(GIT.what, false, tool(GIT));
+    let openssl = Path::new("/usr/include/openssl/ssl.h");
+    report(
+        "OpenSSL",
+        false,
+        openssl
+            .exists()
+            .then(|| shown(openssl.into()))
+            .ok_or(Error::failed("apt install libssl-dev, for HTTPS in the server")),
+    );
+
+    let sets: Vec<_> =
+        ["avx2", "avxvnni", "avx512", "neon"].into_iter().filter(|set| (REGISTRY.cpu_has)(set)).collect();
+    let kernels = (!sets.is_empty()).then(|| format!("{} on {}", sets.join(", "), Hardware::detect()));
+    report("CPU kernels", false, kernels.ok_or(Error::failed("none for this CPU, so its kernels stay stock")));
+
+    let gpus = hardware::visible_gpus();
+    let names: Vec<_> = gpus.iter().map(ToString::to_string).collect();
+    report(
+        "GPU",
+        false,
+        (!gpus.is_empty()).then(|| names.join(", ")).ok_or(Error::failed("none is visible, so the backend is cpu")),
+    );
+    for backend in [Backend::Hip, Backend::Cuda] {
+        let own: Vec<_> = gpus.iter().filter(|gpu| hardware::backend_of(gpu) == backend).collect();
+        let compiler = backend.compiler().expect("a GPU backend has a compiler");
+        report(compiler.what, !own.is_empty(), tool(compiler));
+        let (name, library) = toolkits::blas_library(backend);
+        report(name, !own.is_empty(), library.map(shown));
+        for gpu in own.iter().filter(|_| backend == Backend::Hip) {
+            report(&format!("hipBLASLt kernels for {gpu}"), false, toolkits::hipblaslt_kernels(gpu).map(shown));
+        }
+    }
+    report("home", false, Ok(shown(app.home.clone())));
+    print_table(["what", "status", "where, or what to do"], rows);
+    app.settings(&[])?;
+    if missing.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::failed(format!("missing: {}", missing.join(", "))).then("install what the table names"))
+    }
+}

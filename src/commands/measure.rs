@@ -1,0 +1,144 @@
+//! `bench`, `verify` and `tune`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use ggml_lf::REGISTRY;
+use lf_bench::report::{self, Report};
+use lf_bench::tune::Key;
+use lf_bench::verify::{Check, Status};
+use lf_bench::{Options, Peer, Rig, Selection, Sizes};
+use lf_overlay::build::Backend;
+use lf_overlay::hardware::Hardware;
+use lf_overlay::store::{self, Stored};
+use lf_overlay::{Context, Error, Result};
+
+use super::print_json;
+use crate::app::{App, DEFAULT_MODEL, ModelArg, split_words};
+use crate::cli::{BenchArgs, MeasureArgs};
+
+/// Checks the arguments, makes the builds and the models, and lends a rig to `measure`.
+fn with_rig(
+    app: &App,
+    args: &MeasureArgs,
+    sizes: fn(Backend) -> Sizes,
+    measure: impl FnOnce(&Rig<'_>, Hardware) -> Result<()>,
+) -> Result<()> {
+    let settings = app.settings(&[])?;
+    let model = ModelArg::parse(args.model.as_deref().unwrap_or(Path::new(DEFAULT_MODEL)))?;
+    let usual_draft = matches!(model, ModelArg::Named(_)).then(|| Path::new(lf_models::MODELS[0].name));
+    let draft_model = args.draft_model.as_deref().or(usual_draft).map(ModelArg::parse).transpose()?;
+    args.text.iter().try_for_each(|text| lf_bench::check_text(text))?;
+    let ignored = settings.iter().filter(|(switch, _)| {
+        settings.is_set(switch) && (switch.off.is_some() || switch.name == lf_switches::ALL.name)
+    });
+    ignored.for_each(|(switch, _)| {
+        eprintln!("note: {} is ignored here, since each run sets its own main switches", switch.name)
+    });
+
+    let build_options = app.build_options(&args.build)?;
+    let (build, stock) = (app.build(&build_options)?, app.build(&build_options.as_stock())?);
+    [&build, &stock].iter().for_each(|build| store::note_use(&build.folder));
+    let (hardware, backend) = (Hardware::detect(), build_options.backend);
+    let sizes = sizes(backend);
+    let options = Options {
+        model: app.model(&model, &build_options)?,
+        draft_model: draft_model.map(|model| app.model(&model, &build_options)).transpose()?,
+        text: args.text.clone(),
+        sizes: Sizes { depth: args.depth.unwrap_or(sizes.depth), batch: args.batch.unwrap_or(sizes.batch), ..sizes },
+        threads: args.threads.unwrap_or(hardware.default_threads()),
+        gpu_layers: if backend == Backend::Cpu { 0 } else { args.gpu_layers.unwrap_or(999) },
+        cache: args.cache_type.as_deref().map(str::to_ascii_lowercase),
+        timeout: Duration::from_secs(args.timeout as u64),
+        probe_command: vec![std::env::current_exe().at("find", Path::new("llama-overlay"))?.into(), "probe".into()],
+    };
+    measure(&Rig::new(options, &build, &stock, &REGISTRY, &settings, &app.home)?, hardware)
+}
+
+pub fn bench(app: &App, args: &BenchArgs) -> Result<()> {
+    if let Some([old, new]) = args.compare.as_deref() {
+        let (changes, verdict) = report::compare(&Report::load(old)?, &Report::load(new)?);
+        println!("{changes}");
+        return verdict;
+    }
+    let is_all = |id: &&String| id.trim().eq_ignore_ascii_case("all");
+    let named = args
+        .patch
+        .iter()
+        .flatten()
+        .filter(|id| !is_all(id))
+        .map(|id| Ok(app.series.find(id)?.id()))
+        .collect::<Result<Vec<_>>>()?;
+    let is_wanted = |id: &str| if args.patch.is_some() { named.contains(&id) } else { !args.measure.build.stock };
+    let peer_args = split_words(args.peer_args.as_deref(), "--peer-args")?;
+    let selection = Selection {
+        patches: app.series.numbered().iter().filter(|patch| is_wanted(patch.id())).collect(),
+        defaults: args.patch.as_ref().is_none_or(|ids| ids.iter().any(|id| is_all(&id))),
+        depths: args.out.is_some(),
+        peer: args.peer.as_deref().map(|bin| Peer::new(bin, peer_args)).transpose()?,
+    };
+    args.out.iter().try_for_each(|out| std::fs::create_dir_all(out).at("create", out).map_err(Error::into_input))?;
+    with_rig(app, &args.measure, if args.quick { Sizes::quick } else { Sizes::full }, |rig, hardware| {
+        let mut report = Report::new(rig, hardware)?;
+        let measured = lf_bench::bench(rig, &selection, &mut report, &|report| {
+            args.out.iter().try_for_each(|out| report.write_all(out))
+        });
+        println!("{}", if args.json { report.to_json() } else { report.terminal() }.trim_end());
+        measured?;
+        fail_naming("these runs failed", report.failures.iter().map(|failure| failure.patch.as_str()))
+    })
+}
+
+pub fn verify(app: &App, args: &MeasureArgs, json: bool) -> Result<()> {
+    with_rig(app, args, Sizes::for_verify, |rig, _| {
+        let show = |check: &Check| {
+            let line = format!(
+                "{:<9} {:<4} {}: {}",
+                format!("{:?}", check.status).to_lowercase(),
+                check.id,
+                check.name,
+                check.detail
+            );
+            if json { eprintln!("{line}") } else { println!("{line}") }
+        };
+        let checks = lf_bench::verify::verify(rig, &app.series, &show);
+        if json {
+            print_json(&serde_json::json!({"checks": checks}));
+        }
+        fail_naming(
+            "these checks failed",
+            checks.iter().filter(|check| check.status == Status::Failed).map(|check| check.id.as_str()),
+        )
+    })
+}
+
+pub fn tune(app: &App, args: &MeasureArgs) -> Result<()> {
+    with_rig(app, args, Sizes::for_tune, |rig, hardware| {
+        let key = Key::new(&hardware, rig.build(), &rig.options.model)?;
+        let path = key.path(&app.home);
+        // A damaged or newer result is never overwritten.
+        key.load(&app.home)?;
+        let tuned = lf_bench::tune::tune(rig, &app.series, &hardware, key)?;
+        tuned.save(&path)?;
+        tuned
+            .tried
+            .iter()
+            .filter(|tried| tried.kept)
+            .for_each(|tried| println!("kept {}: {}", tried.change, tried.ratio));
+        if !tuned.tried.iter().any(|tried| tried.kept) {
+            println!("nothing was clearly faster than the defaults");
+        }
+        println!("{}", path.display());
+        Ok(())
+    })
+}
+
+fn fail_naming<'a>(what: &str, ids: impl Iterator<Item = &'a str>) -> Result<()> {
+    let mut ids: Vec<_> = ids.collect();
+    ids.dedup();
+    if ids.is_empty() {
+        return Ok(());
+    }
+    Err(Error::failed(format!("{what}: {}", ids.join(", ")))
+        .then("the lines above say why; `llama-overlay list` names each patch's switch"))
+}

@@ -1,0 +1,79 @@
+//! One function or module for each command.
+
+mod bisect;
+mod clean;
+mod doctor;
+mod measure;
+mod series;
+mod serve;
+mod switches;
+
+use std::path::Path;
+
+use clap::CommandFactory;
+use comfy_table::{Table, presets};
+use ggml_lf::REGISTRY;
+use lf_models::Recipe;
+use lf_overlay::{Context, Result, package, scaffold};
+
+use crate::app::{App, ModelArg};
+use crate::cli::{BuildArgs, Cli, Command};
+
+pub fn run(command: Command) -> Result<()> {
+    if let Command::Probe { job } = &command {
+        return lf_bench::probe::run(job).map(|outcome| println!("{outcome}"));
+    }
+    let app = App::new()?;
+    let print_path = |path: &Path| println!("{}", path.display());
+    match command {
+        Command::Build(args) => print_path(&app.build(&app.build_options(&args)?)?.bin()),
+        Command::Path(args) => print_path(&app.build_options(&args)?.find(&app.home)?.bin()),
+        Command::Model { name, quant, build } => {
+            let recipe =
+                Recipe::parse(&name).filter(|_| name.contains(':')).unwrap_or_else(|| Recipe::new(&name, &quant))?;
+            print_path(&app.model(&ModelArg::Named(recipe), &app.build_options(&build)?)?);
+        }
+        Command::Serve(args) => serve::run(&app, args)?,
+        Command::List { json } => series::list(&app, json),
+        Command::Switches(args) => switches::run(&app, &args)?,
+        Command::Check { base, json } => series::check(&app, &base, json)?,
+        Command::Export { out, base } => series::export(&app, &base, &out)?,
+        Command::Bench(args) => measure::bench(&app, &args)?,
+        Command::Verify { measure, json } => measure::verify(&app, &measure, json)?,
+        Command::Tune(args) => measure::tune(&app, &args)?,
+        Command::Bisect { command } => bisect::run(&app, &command)?,
+        Command::Doctor => doctor::run(&app)?,
+        Command::New { name } => {
+            let here = std::env::current_dir().at("find", Path::new("."))?;
+            print_path(&scaffold::new_patch(&here, &name, |variable| REGISTRY.switch(variable).is_some())?);
+            eprintln!("next: `cargo run -- build`; docs/writing-a-patch.md goes on from there");
+        }
+        Command::Clean { remove, days } => clean::run(&app, remove, days)?,
+        Command::Package { out, native, build } => print_path(&pack(&app, &build, native, &out)?),
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "llama-overlay", &mut std::io::stdout())
+        }
+        Command::Man { out: None } => {
+            clap_mangen::Man::new(Cli::command()).render(&mut std::io::stdout()).at("write", Path::new("stdout"))?
+        }
+        Command::Man { out: Some(out) } => std::fs::create_dir_all(&out)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &out))
+            .at("write in", &out)?,
+        Command::Probe { .. } => unreachable!("handled above"),
+    }
+    Ok(())
+}
+
+fn pack(app: &App, args: &BuildArgs, native: bool, out: &Path) -> Result<std::path::PathBuf> {
+    let mut options = app.build_options(args)?;
+    options.cmake_args.extend((!native).then(|| "-DGGML_NATIVE=OFF".to_owned()));
+    package::write(&app.build(&options)?, native, include_str!("../../LICENSE"), out)
+}
+
+fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    println!("{}", Table::new().load_preset(presets::NOTHING).set_header(header).add_rows(rows).trim_fmt());
+}
+
+fn print_json(value: &serde_json::Value) {
+    println!("{value:#}");
+}

@@ -1,0 +1,106 @@
+//! `list`, `check` and `export`.
+
+use std::path::Path;
+
+use ggml_lf::REGISTRY;
+use lf_overlay::plan::Plan;
+use lf_overlay::series::Patch;
+use lf_overlay::{Error, Result, export, store};
+use serde_json::json;
+
+use super::{print_json, print_table};
+use crate::app::App;
+use crate::cli::BaseArg;
+
+fn declared(patch: &Patch) -> Option<&'static lf_switches::Patch> {
+    REGISTRY.patch(patch.id())
+}
+
+fn main_switches(patch: &Patch) -> impl Iterator<Item = &'static lf_switches::Switch> + use<> {
+    declared(patch).into_iter().flat_map(|patch| patch.switches).copied().filter(|switch| switch.off.is_some())
+}
+
+/// The devices that a patch has code for, and those that it has none for yet.
+fn devices(patch: &Patch) -> (Vec<&'static str>, Vec<&'static str>) {
+    let Some(patch) = declared(patch) else { return Default::default() };
+    let names = |pending: bool| {
+        patch
+            .devices
+            .iter()
+            .filter(|device| patch.pending.contains(device) == pending)
+            .map(|device| device.name())
+            .collect()
+    };
+    (names(false), names(true))
+}
+
+pub fn list(app: &App, json: bool) {
+    let names = |patch| main_switches(patch).map(|switch| switch.name).collect::<Vec<_>>();
+    let patches = app.series.numbered().iter();
+    if json {
+        let entry = |patch: &'_ Patch| {
+            let (manifest, (code, pending)) = (&patch.manifest, devices(patch));
+            json!({
+                "id": manifest.id, "name": manifest.name, "class": manifest.class, "reason": manifest.reason.replace('\n', " "),
+                "depends": manifest.depends, "kld_budget": manifest.kld_budget,
+                "switches": main_switches(patch).map(|switch| switch.name).collect::<Vec<_>>(), "code": code, "no_code_yet": pending,
+            })
+        };
+        return print_json(&patches.map(entry).collect());
+    }
+    let rows = patches.map(|patch| {
+        let code = match devices(patch) {
+            (code, _) if code.is_empty() => "no code yet".to_owned(),
+            (code, pending) if pending.is_empty() => code.join(", "),
+            (code, pending) => format!("{}; no {} code yet", code.join(", "), pending.join(" or ")),
+        };
+        [
+            patch.id().to_owned(),
+            patch.manifest.name.clone(),
+            patch.manifest.class.name().to_owned(),
+            code,
+            names(patch).join(" "),
+        ]
+    });
+    print_table(["id", "name", "class", "code", "switches"], rows);
+}
+
+pub fn check(app: &App, base: &BaseArg, json: bool) -> Result<()> {
+    let plan = Plan::new(&app.series, &app.series.select(None)?, &app.base(base)?);
+    if json {
+        print_json(&json!({"failures": plan.failures, "warnings": plan.warnings, "left_out": plan.left_out}));
+    } else {
+        for (kind, findings) in
+            [("does not fit", &plan.failures), ("warning", &plan.warnings), ("left out", &plan.left_out)]
+        {
+            findings.iter().for_each(|finding| println!("{kind}: {finding}"));
+        }
+    }
+    if !plan.failures.is_empty() {
+        return Err(Error::failed(format!("hooks that do not fit: {}", plan.failures.len()))
+            .then("mend them (docs/new-base.md), or build the rest with --skip-unfit"));
+    }
+    if !json {
+        println!("all {} hooks fit", plan.fitted.iter().map(|fitted| fitted.patch.manifest.hooks.len()).sum::<usize>());
+    }
+    Ok(())
+}
+
+pub fn export(app: &App, base: &BaseArg, out: &Path) -> Result<()> {
+    let plan = Plan::new(&app.series, &app.series.select(None)?, &app.base(base)?);
+    plan.require_fit(false).map_err(|error| error.then("mend them (docs/new-base.md)"))?;
+    plan.left_out.iter().for_each(|case| eprintln!("left out: {}: {}", case.patch, case.reason));
+    let describe = |patch: &Patch| {
+        let switches: String = main_switches(patch)
+            .map(|switch| {
+                format!("Switch: {}={} (off: {})\n", switch.name, switch.default, switch.off.unwrap_or_default())
+            })
+            .collect();
+        format!("It can go when {}.\n\nClass: {}\n{switches}", patch.manifest.until, patch.manifest.class.name())
+    };
+    for (name, mail) in export::mails(&plan, describe) {
+        store::write_atomic(&out.join(&name), mail.as_bytes())?;
+        println!("{}", out.join(name).display());
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! `switches`.
+
+use ggml_lf::REGISTRY;
+use lf_overlay::{Result, hardware};
+use lf_switches::{Machine, Settings};
+use serde_json::{Map, json};
+
+use super::{print_json, print_table};
+use crate::app::{App, parse_gpus};
+use crate::cli::{Shell, SwitchesArgs};
+
+pub fn run(app: &App, args: &SwitchesArgs) -> Result<()> {
+    if args.markdown {
+        print!("{}", reference());
+        return Ok(());
+    }
+    let settings = app.settings(&app.profile(&args.profile)?.layers)?;
+    if let Some(shell) = args.env {
+        exported(&settings).for_each(|(name, value)| println!("{}", assignment(shell, name, value)));
+        return Ok(());
+    }
+    let gpus = args.assume_gpu.as_deref().map_or_else(|| Ok(hardware::visible_gpus()), parse_gpus)?;
+    let machine = Machine { gpus, drafts: args.assume_drafts };
+    let placed = REGISTRY.patches.iter().map(|patch| {
+        let placement = patch.place(&settings, &machine);
+        let pending = placement.on.iter().filter(|device| patch.pending.contains(device)).map(|device| device.name());
+        (
+            patch,
+            placement.on.iter().map(|device| device.name()).collect::<Vec<_>>(),
+            pending.collect::<Vec<_>>(),
+            placement.why,
+        )
+    });
+    if args.json {
+        let switches: Map<_, _> = (settings.iter())
+            .map(|(switch, setting)| {
+                let mut entry = json!({"value": setting.value, "source": setting.source.name()});
+                setting.origin.iter().for_each(|origin| entry["origin"] = origin.as_str().into());
+                (switch.name.to_owned(), entry)
+            })
+            .collect();
+        let patches: Map<_, _> = placed
+            .map(|(patch, on, pending, why)| {
+                (patch.id.to_owned(), json!({"on": on, "why": why, "no_code_yet": pending}))
+            })
+            .collect();
+        print_json(&json!({"switches": switches, "patches": patches}));
+        return Ok(());
+    }
+    let values = settings.iter().map(|(switch, setting)| {
+        let source = match (&setting.origin, setting.source.name()) {
+            (Some(origin), "profile") => origin.clone(),
+            (Some(origin), source) => format!("{source}, from {origin}"),
+            (None, source) => source.to_owned(),
+        };
+        [switch.name.to_owned(), setting.value.escape_debug().to_string(), source]
+    });
+    print_table(["variable", "value", "source"], values);
+    println!();
+    let patches = placed.map(|(patch, on, pending, why)| {
+        let note = if pending.is_empty() { String::new() } else { format!("; no {} code yet", pending.join(" or ")) };
+        [
+            format!("{} {}", patch.id, patch.name),
+            if on.is_empty() { "off".to_owned() } else { on.join(", ") },
+            why + &note,
+        ]
+    });
+    print_table(["patch", "on", "why"], patches);
+    Ok(())
+}
+
+/// The variables that make a process with no profile resolve to `settings`.
+///
+/// Defaults stay unset, since a set value turns some patches on where the default does not.
+pub fn exported(settings: &Settings) -> impl Iterator<Item = (&'static str, &str)> {
+    settings
+        .iter()
+        .filter(|(switch, _)| settings.is_set(switch))
+        .map(|(switch, setting)| (switch.name, setting.value.as_str()))
+}
+
+fn assignment(shell: Shell, name: &str, value: &str) -> String {
+    match shell {
+        Shell::Bash => format!("export {name}='{}'", value.replace('\'', r"'\''")),
+        Shell::Powershell => {
+            // PowerShell also ends a string at a typographic single quote.
+            let doubled = value.chars().flat_map(|c| std::iter::repeat_n(c, if "'‘’‚‛".contains(c) { 2 } else { 1 }));
+            format!("$env:{name} = '{}'", doubled.collect::<String>())
+        }
+    }
+}
+
+/// The text of docs/switches.md.
+fn reference() -> String {
+    let code = |value: &str| if value.is_empty() { "unset".to_owned() } else { format!("`{value}`") };
+    let mut main =
+        String::from("| variable | patch | accepts | default | off | meaning |\n|---|---|---|---|---|---|\n");
+    let mut tuning = String::from("| variable | patch | accepts | default | meaning |\n|---|---|---|---|---|\n");
+    for switch in REGISTRY.switches() {
+        let owner = REGISTRY.patches.iter().find(|patch| patch.switches.iter().any(|own| own.name == switch.name));
+        let accepts = switch.accepts().replace('<', "&lt;");
+        let start = format!(
+            "| `{}` | {} | {accepts} | {} |",
+            switch.name,
+            owner.map_or("all", |patch| patch.id),
+            code(switch.default)
+        );
+        match switch.off {
+            Some(off) => main += &format!("{start} {} | {} |\n", code(off), switch.help),
+            None => tuning += &format!("{start} {} |\n", switch.help),
+        }
+    }
+    include_str!("switches.md.in").replace("@main@\n", &main).replace("@tuning@\n", &tuning)
+}

@@ -1,0 +1,17 @@
+//! The switch registry: what a variable accepts, what an environment resolves to, and where a patch is on.
+//!
+//! The crate names no patch. Each patch declares its own switches, and the series joins them into one [`Registry`].
+
+mod counters;
+mod machine;
+mod patch;
+mod registry;
+mod settings;
+mod switch;
+
+pub use counters::Counters;
+pub use machine::{Device, Gpu, Machine, Place};
+pub use patch::{Decision, Patch, Placement, Rule};
+pub use registry::{ALL, CPU_ISA, FOREIGN, Registry, STATS};
+pub use settings::{BadValue, Layer, Setting, Settings, Source, Typo};
+pub use switch::{Kind, Switch};

@@ -1,0 +1,105 @@
+//! The devices that a patch can be on.
+
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Device {
+    Cpu,
+    Gpu,
+    /// Code outside the compute backends, which runs with any of them.
+    Host,
+}
+
+impl Device {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Gpu => "gpu",
+            Self::Host => "host",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Gpu {
+    /// The part of the name after `gfx`.
+    Amd(String),
+    /// The compute capability, as in `sm_90`.
+    Nvidia(u32),
+}
+
+impl Gpu {
+    pub fn is_gfx1201(&self) -> bool {
+        matches!(self, Self::Amd(id) if id == "1201")
+    }
+
+    pub fn is_rdna4(&self) -> bool {
+        matches!(self, Self::Amd(id) if id == "1200" || id == "1201")
+    }
+
+    pub fn has_fp8(&self) -> bool {
+        self.is_rdna4() || matches!(self, Self::Nvidia(capability) if *capability >= 89)
+    }
+}
+
+impl FromStr for Gpu {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim().to_ascii_lowercase();
+        // ROCm appends feature flags, as in gfx90a:xnack-.
+        let name = name.split(':').next().unwrap_or_default();
+        let amd = name
+            .strip_prefix("gfx")
+            .filter(|id| (3..=4).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+            .map(|id| Self::Amd(id.to_owned()));
+        let nvidia = || name.strip_prefix("sm_")?.trim_end_matches('a').parse().ok().map(Self::Nvidia);
+        amd.or_else(nvidia).ok_or_else(|| format!("{text:?} is no GPU name; write it as gfx1201 or sm_90"))
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Amd(id) => write!(f, "gfx{id}"),
+            Self::Nvidia(capability) => write!(f, "sm_{capability}"),
+        }
+    }
+}
+
+/// What, beyond the environment, decides where a patch is on.
+#[derive(Debug, Clone, Default)]
+pub struct Machine {
+    /// The visible GPUs.
+    pub gpus: Vec<Gpu>,
+    /// Whether the process verifies speculative drafts.
+    pub drafts: bool,
+}
+
+/// One place of a [`Machine`] where a patch could run.
+#[derive(Debug, Clone, Copy)]
+pub enum Place<'a> {
+    Cpu,
+    Gpu(&'a Gpu),
+    Host,
+}
+
+impl Place<'_> {
+    pub fn device(self) -> Device {
+        match self {
+            Self::Cpu => Device::Cpu,
+            Self::Gpu(_) => Device::Gpu,
+            Self::Host => Device::Host,
+        }
+    }
+}
+
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Gpu(gpu) => gpu.fmt(f),
+            other => f.write_str(other.device().name()),
+        }
+    }
+}

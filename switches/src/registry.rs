@@ -1,0 +1,66 @@
+//! The one table of variables: the shared ones, then each patch's.
+
+use crate::{Kind, Patch, Switch};
+
+pub static ALL: Switch =
+    Switch::tuning("GGML_LF_ALL", Kind::Flag, "1", "`0` turns off every main switch that is not set itself");
+
+pub static STATS: Switch = Switch::tuning(
+    "GGML_LF_STATS",
+    Kind::Custom { accepts: "a file's path, 1 or 0", parse: |text| Some(text.to_owned()), takes_on_words: true },
+    "0",
+    "at a normal exit, write each patch's counters to this file as JSON; `1` logs them",
+);
+
+pub static CPU_ISA: Switch = Switch::tuning(
+    "GGML_LF_CPU_ISA",
+    Kind::Names { names: &["auto", "avx2", "avxvnni", "avx512", "neon"], on: None },
+    "auto",
+    "which CPU kernels run; one that this CPU lacks is an error",
+);
+
+/// Other programs' variables that look like ours, and are no typos.
+pub const FOREIGN: [&str; 3] = ["GGML_LF_DFLASH_DEV", "GGML_CUDA_FA_STAGE_MAX_MB", "LLAMA_DFLASH_DEV"];
+
+/// A name outside our prefix counts as a typo only this close to a real one.
+const NEAR_MISS_EDITS: usize = 2;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Registry {
+    pub patches: &'static [&'static Patch],
+    /// Whether this CPU runs the kernels that a value of `GGML_LF_CPU_ISA` names.
+    pub cpu_has: fn(&str) -> bool,
+}
+
+impl Registry {
+    pub fn switches(&self) -> impl Iterator<Item = &'static Switch> + use<> {
+        [&ALL, &STATS, &CPU_ISA].into_iter().chain(self.patches.iter().flat_map(|patch| patch.switches).copied())
+    }
+
+    pub fn switch(&self, name: &str) -> Option<&'static Switch> {
+        self.switches().find(|switch| switch.name == name)
+    }
+
+    pub fn patch(&self, id: &str) -> Option<&'static Patch> {
+        self.patches.iter().copied().find(|patch| patch.id == id)
+    }
+
+    pub fn nearest(&self, name: &str) -> &'static str {
+        let name = name.to_ascii_uppercase();
+        let distance = |switch: &&Switch| strsim::damerau_levenshtein(&name, switch.name);
+        self.switches().min_by_key(distance).map_or(ALL.name, |switch| switch.name)
+    }
+
+    /// The switch that an unknown variable was probably meant to be.
+    pub(crate) fn meant_by(&self, name: &str) -> Option<&'static str> {
+        if self.switch(name).is_some() || FOREIGN.contains(&name) {
+            return None;
+        }
+        let upper = name.to_ascii_uppercase();
+        let close = |switch: &Switch| {
+            switch.name.len().abs_diff(upper.len()) <= NEAR_MISS_EDITS
+                && strsim::damerau_levenshtein(&upper, switch.name) <= NEAR_MISS_EDITS
+        };
+        (upper.starts_with("GGML_LF_") || self.switches().any(close)).then(|| self.nearest(name))
+    }
+}

@@ -16,7 +16,7 @@ mod llama;
 pub use generated::ggml::GgmlApi;
 pub use generated::types::*;
 #[cfg(feature = "load")]
-pub use llama::{Context, ContextOptions, Llama, Model, SHIM_SOURCE};
+pub use llama::{Context, ContextOptions, Llama, Model, SHIM_SOURCE, log_errors};
 
 /// The KV cache types by the names that llama.cpp's options use.
 pub const CACHE_TYPES: [(&str, ggml_type); 9] = [

@@ -27,7 +27,11 @@ fn c_path(path: &Path) -> Result<CString> {
     CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())
 }
 
-unsafe extern "C" fn log_errors(level: ggml_log_level, text: *const c_char, _: *mut c_void) {
+/// A log callback that prints only errors.
+///
+/// # Safety
+/// `text` is a terminated string.
+pub unsafe extern "C" fn log_errors(level: ggml_log_level, text: *const c_char, _: *mut c_void) {
     if level == GGML_LOG_LEVEL_ERROR {
         // SAFETY: ggml passes a terminated string.
         eprint!("{}", unsafe { CStr::from_ptr(text) }.to_string_lossy());

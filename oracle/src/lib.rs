@@ -1,5 +1,13 @@
 //! The base's own ggml, as the judge in kernel tests and the rival in kernel benches.
 
+pub mod attention;
+mod ggml;
+pub mod matmul;
+mod threads;
+
+pub use ggml::{Ggml, Graph};
+pub use threads::run_team;
+
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 

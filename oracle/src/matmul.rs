@@ -1,0 +1,120 @@
+//! Matmul cases: the data, a plain f64 reference, and the same product through our kernel or a ggml.
+
+use fastrand::Rng;
+use ggml_sys::*;
+use lf_kernels::Isa;
+use lf_kernels::matmul::{Input, Layout, Matmul, Member, WeightType};
+
+use crate::{Ggml, Graph, run_team};
+
+pub fn type_id(kind: WeightType) -> ggml_type {
+    match kind {
+        WeightType::Q4_K => GGML_TYPE_Q4_K,
+        WeightType::Q5_K => GGML_TYPE_Q5_K,
+        WeightType::Q6_K => GGML_TYPE_Q6_K,
+        WeightType::Q8_0 => GGML_TYPE_Q8_0,
+        WeightType::Q4_0 => GGML_TYPE_Q4_0,
+        WeightType::IQ4_NL => GGML_TYPE_IQ4_NL,
+        WeightType::IQ4_XS => GGML_TYPE_IQ4_XS,
+        WeightType::MXFP4 => GGML_TYPE_MXFP4,
+    }
+}
+
+pub fn random_values(random: &mut Rng, count: usize) -> Vec<f32> {
+    (0..count).map(|_| random.f32() + random.f32() + random.f32() - 1.5).collect()
+}
+
+#[derive(Clone)]
+pub struct Weights {
+    pub kind: WeightType,
+    pub layout: Layout,
+    pub rows: usize,
+    pub columns: usize,
+    pub bytes: Vec<u8>,
+}
+
+impl Weights {
+    /// Every code and integer scale comes from `byte`, and every float scale from `scale`.
+    pub fn from_bytes(
+        kind: WeightType,
+        rows: usize,
+        columns: usize,
+        mut byte: impl FnMut() -> u8,
+        mut scale: impl FnMut() -> f32,
+    ) -> Self {
+        let mut bytes: Vec<u8> = (0..rows * kind.row_bytes(columns)).map(|_| byte()).collect();
+        let offsets: &[usize] = match kind {
+            WeightType::Q4_K | WeightType::Q5_K => &[0, 2],
+            WeightType::Q6_K => &[208],
+            _ => &[0],
+        };
+        for block in bytes.chunks_mut(kind.block().1) {
+            for offset in offsets {
+                match kind {
+                    WeightType::MXFP4 => block[0] = (scale().to_bits() >> 23) as u8,
+                    _ => block[*offset..][..2].copy_from_slice(&half::f16::from_f32(scale()).to_le_bytes()),
+                }
+            }
+        }
+        Self { kind, layout: Layout::Rows, rows, columns, bytes }
+    }
+
+    pub fn random(random: &mut Rng, kind: WeightType, rows: usize, columns: usize) -> Self {
+        let mut scales = random.fork();
+        Self::from_bytes(kind, rows, columns, || random.u8(..), || (scales.f32() - 0.3) * 0.01)
+    }
+
+    /// The same weights as the base repacks them; `None` if it does not.
+    pub fn interleaved(&self, ggml: &Ggml) -> Option<Self> {
+        (cfg!(target_arch = "x86_64") && self.kind.takes(Layout::Interleaved, self.rows, self.columns)).then(|| {
+            let mut graph = Graph::new(ggml);
+            let tensor = graph.repacked(type_id(self.kind), [self.columns, self.rows, 1, 1], &self.bytes);
+            Self { layout: Layout::Interleaved, bytes: graph.read(tensor), ..*self }
+        })
+    }
+}
+
+/// For each token and row: the exact product, and the sum of the terms' magnitudes.
+pub fn reference(weights: &[f32], input: &[f32], columns: usize) -> Vec<(f64, f64)> {
+    let dot = |row: &[f32], token: &[f32]| {
+        let terms = row.iter().zip(token).map(|(weight, value)| f64::from(*weight) * f64::from(*value));
+        terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()))
+    };
+    input.chunks(columns).flat_map(|token| weights.chunks(columns).map(move |row| dot(row, token))).collect()
+}
+
+/// Our kernel's product for each member of a group.
+pub fn ours(isa: Isa, group: &[&Weights], input: &[f32], threads: usize, repeats: u64) -> Vec<Vec<f32>> {
+    let columns = group[0].columns;
+    let input = Input { data: input.as_ptr(), columns, tokens: input.len() / columns };
+    let mut outputs: Vec<_> = group.iter().map(|weights| vec![f32::NAN; weights.rows * input.tokens]).collect();
+    let member = |(weights, out): (&&Weights, &mut Vec<f32>)| Member {
+        weights: weights.bytes.as_ptr(),
+        kind: weights.kind,
+        layout: weights.layout,
+        rows: weights.rows,
+        out: out.as_mut_ptr(),
+    };
+    let members: Vec<_> = group.iter().zip(&mut outputs).map(member).collect();
+    let kernel = Matmul::new(isa).expect("this CPU has the instructions");
+    // SAFETY: the buffers were made for these shapes.
+    run_team(threads, kernel.work_size(&input, threads), repeats, |team| unsafe { kernel.run(&members, &input, team) });
+    outputs
+}
+
+/// Adds the product to `graph`, with the weights repacked if `repack` and the base does so for them.
+pub fn node(graph: &mut Graph<'_>, weights: &Weights, input: *mut ggml_tensor, repack: bool) -> *mut ggml_tensor {
+    let (kind, shape) = (type_id(weights.kind), [weights.columns, weights.rows, 1, 1]);
+    let repack = repack
+        && cfg!(target_arch = "x86_64")
+        && weights.kind.takes(Layout::Interleaved, weights.rows, weights.columns);
+    let tensor =
+        if repack { graph.repacked(kind, shape, &weights.bytes) } else { graph.input(kind, shape, &weights.bytes) };
+    product(graph, tensor, input)
+}
+
+#[allow(clippy::not_unsafe_ptr_arg_deref)]
+pub fn product(graph: &mut Graph<'_>, weights: *mut ggml_tensor, input: *mut ggml_tensor) -> *mut ggml_tensor {
+    // SAFETY: both tensors are the graph's.
+    graph.output(unsafe { graph.ggml.api.ggml_mul_mat(graph.context, weights, input) })
+}

@@ -1,0 +1,146 @@
+use fastrand::Rng;
+use lf_kernels::Isa;
+use lf_kernels::matmul::WeightType;
+use lf_oracle::Ggml;
+use lf_oracle::attention::relative_error;
+use lf_oracle::matmul::{Weights, ours, random_values, reference, type_id};
+
+fn instruction_sets() -> Vec<Isa> {
+    let present: Vec<_> = Isa::ALL.into_iter().filter(|isa| isa.is_present()).collect();
+    assert!(!present.is_empty(), "this CPU has no kernels to test");
+    present
+}
+
+fn exact(weights: &Weights, input: &[f32]) -> Vec<(f64, f64)> {
+    reference(&Ggml::stock().dequantize(type_id(weights.kind), &weights.bytes), input, weights.columns)
+}
+
+/// Checks each result, in both layouts and with every instruction set, for an input that int8 holds without rounding.
+fn assert_exact(weights: &Weights, input: &[f32], threads: usize) {
+    let wanted = exact(weights, input);
+    for weights in [weights.clone()].into_iter().chain(weights.interleaved(Ggml::stock())) {
+        for isa in instruction_sets() {
+            for (index, (found, (sum, size))) in
+                ours(isa, &[&weights], input, threads, 1)[0].iter().zip(&wanted).enumerate()
+            {
+                let shape = (isa, weights.kind, weights.layout, weights.rows, weights.columns, index);
+                assert!((f64::from(*found) - sum).abs() <= 1e-5 * size, "{found} for {sum} in {shape:?}");
+            }
+        }
+    }
+}
+
+fn random_shape(random: &mut Rng, kind: WeightType) -> (usize, usize) {
+    let rows = if random.bool() { 8 * random.usize(1..20) } else { random.usize(1..150) };
+    (rows, kind.block().0 * random.usize(1..=768 / kind.block().0))
+}
+
+#[test]
+fn whole_number_inputs_give_the_exact_product() {
+    let mut random = Rng::with_seed(1);
+    for (round, kind) in WeightType::ALL.into_iter().cycle().take(160).enumerate() {
+        let (rows, columns) = random_shape(&mut random, kind);
+        let tokens = if round < 8 { 515 } else { random.usize(1..70) };
+        // Each block reaches 127 in a pair of its own and no other pair passes it, so every scale is a power of two.
+        let value = |index: usize| match index % 32 {
+            0 => 127.0,
+            1 => 0.0,
+            _ => f32::from(random.i8(-63..=63)),
+        } / (1 << (index / columns % 5)) as f32;
+        let input: Vec<f32> = (0..tokens * columns).map(value).collect();
+        assert_exact(&Weights::random(&mut random, kind, rows, columns), &input, [1, 2, 3, 16][round / 8 % 4]);
+    }
+}
+
+#[test]
+fn sums_do_not_saturate_at_the_extremes() {
+    for kind in WeightType::ALL {
+        for byte in [0x00, 0x77, 0x7f, 0x80, 0x88, 0xff] {
+            let weights = Weights::from_bytes(kind, 16, 512, || byte, || 1.0);
+            let patterns = [[127.0, 0.0], [-127.0, 0.0], [127.0, -127.0]];
+            assert_exact(&weights, &patterns.iter().flat_map(|pair| pair.repeat(256)).collect::<Vec<_>>(), 1);
+            // Equal neighbours are the worst case for a sum of pairs. Types that bound the pair round each to 64 of 127.
+            let input = [[1.0; 512], [-1.0; 512]].concat();
+            for isa in instruction_sets() {
+                for (found, (sum, size)) in ours(isa, &[&weights], &input, 1, 1)[0].iter().zip(exact(&weights, &input))
+                {
+                    assert!(
+                        (f64::from(*found) - sum).abs() <= size / 126.0,
+                        "{found} for {sum}: {kind:?} of {byte:#x}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn mxfp4_converts_every_code_at_every_exponent() {
+    let mut weights = Weights::from_bytes(WeightType::MXFP4, 256 * 16, 32, || 0, || 1.0);
+    for (row, block) in weights.bytes.chunks_mut(17).enumerate() {
+        (block[0], block[1]) = ((row / 16) as u8, (row % 16) as u8);
+    }
+    let mut input = [0.0; 32];
+    input[0] = 127.0;
+    let values = Ggml::stock().dequantize(type_id(WeightType::MXFP4), &weights.bytes);
+    let wanted: Vec<f32> = values.iter().step_by(32).map(|weight| weight * 127.0).collect();
+    for weights in [weights.clone()].into_iter().chain(weights.interleaved(Ggml::stock())) {
+        assert_eq!(ours(instruction_sets()[0], &[&weights], &input, 1, 1)[0], wanted);
+    }
+}
+
+#[test]
+fn real_valued_inputs_round_about_as_finely_as_in_the_base() {
+    let mut random = Rng::with_seed(2);
+    for kind in WeightType::ALL {
+        let (weights, input) = (Weights::random(&mut random, kind, 64, 1024), random_values(&mut random, 40 * 1024));
+        let wanted: Vec<f64> = exact(&weights, &input).iter().map(|(sum, _)| *sum).collect();
+        let mut graph = lf_oracle::Graph::new(Ggml::stock());
+        let tokens = graph.input(ggml_sys::GGML_TYPE_F32, [1024, 40, 1, 1], &input);
+        let node = lf_oracle::matmul::node(&mut graph, &weights, tokens, false);
+        graph.compute(1);
+        let (found, stock) = (
+            relative_error(&ours(instruction_sets()[0], &[&weights], &input, 2, 1)[0], &wanted),
+            relative_error(&graph.read(node), &wanted),
+        );
+        // Bounding a pair's sum widens the step by up to the square root of 2 on such data.
+        let allowed = if kind.shares_input(WeightType::Q8_0) { 2.0 } else { 1.05 };
+        assert!(found < allowed * stock, "{kind:?}: {found:e} against {stock:e}");
+    }
+}
+
+#[test]
+fn a_token_has_the_same_bits_in_any_batch_group_layout_thread_count_and_instruction_set() {
+    let mut random = Rng::with_seed(3);
+    let sets = instruction_sets();
+    for (round, kind) in WeightType::ALL.into_iter().cycle().take(64).enumerate() {
+        let ((rows, _), columns, tokens) = (random_shape(&mut random, kind), 512, random.usize(2..70));
+        let partner = WeightType::ALL.into_iter().rfind(|other| other.shares_input(kind)).unwrap();
+        let (weights, other) =
+            (Weights::random(&mut random, kind, rows, columns), Weights::random(&mut random, partner, 21, columns));
+        let input = random_values(&mut random, tokens * columns);
+        let repacked = weights.interleaved(Ggml::stock()).unwrap_or(weights.clone());
+        let batch = ours(sets[round % sets.len()], &[&other, &repacked, &other], &input, [2, 3, 16][round % 3], 1);
+        for token in [0, random.usize(..tokens), tokens - 1] {
+            for (alone, together) in [(&weights, &batch[1]), (&other, &batch[2])] {
+                let found = &ours(sets[0], &[alone], &input[token * columns..][..columns], 1, 1)[0];
+                assert!(
+                    found.iter().zip(&together[token * alone.rows..]).all(|(a, b)| a.to_bits() == b.to_bits()),
+                    "{kind:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn zeros_give_zero_and_a_nan_stays_in_its_own_token() {
+    let mut random = Rng::with_seed(4);
+    for kind in WeightType::ALL {
+        let mut input = [vec![0.0; 256], random_values(&mut random, 512)].concat();
+        input[300] = f32::NAN;
+        let out = &ours(instruction_sets()[0], &[&Weights::random(&mut random, kind, 8, 256)], &input, 1, 1)[0];
+        assert!(out[..8].iter().all(|value| *value == 0.0) && out[8..16].iter().all(|value| value.is_nan()));
+        assert!(out[16..].iter().all(|value| value.is_finite()));
+    }
+}

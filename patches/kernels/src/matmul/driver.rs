@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::tile::{COLUMNS, ROWS, Tile, Token, Totals};
 use super::unpack::{self, Half, Source};
+use super::upcoming::Upcoming;
 use super::{Input, Layout, Member, dot, input};
 use crate::team::{Carver, Queue};
 use crate::{Isa, Team};
@@ -100,31 +101,39 @@ unsafe fn multiply_panel(
     let (tiles, count) = (rows.len().div_ceil(ROWS), tokens.len());
     work.totals.write_bytes(0, tiles * count);
     // The next panel follows this one in memory. Reading it in order gives the memory one stream in place of 16.
-    let mut upcoming = member.weights.wrapping_add(rows.end * row_bytes);
+    let steps = tiles * input.columns / 32 * (2 + count.div_ceil(dot::TOKENS));
+    let mut upcoming =
+        Upcoming::new(member.weights.wrapping_add(rows.end * row_bytes), tiles * ROWS * row_bytes, steps);
+    // Rows past the end repeat the last ones, and their results are dropped.
+    let (last_row, row_step, tile_step) = match member.layout {
+        Layout::Rows => (member.rows - 1, 1, tile_bytes),
+        Layout::Interleaved => (member.rows - 8, 0, 8 * tile_bytes),
+    };
+    let mut sources = [Source { rows: [member.weights; 8], blocks: 0 }; 2 * PANEL_TILES];
+    let sources = &mut sources[..2 * tiles];
+    for (source, first_row) in sources.iter_mut().zip((rows.start..).step_by(8)) {
+        source.rows =
+            std::array::from_fn(|row| member.weights.add((first_row + row * row_step).min(last_row) * row_bytes));
+    }
     for column_tile in 0..input.columns.div_ceil(COLUMNS) {
         let blocks = COLUMNS.min(input.columns - column_tile * COLUMNS) / 32;
-        for half in 0..2 * tiles {
-            // Rows past the end repeat the last ones, and their results are dropped.
-            let first_row = rows.start + 8 * half;
-            let rows = match member.layout {
-                Layout::Rows => std::array::from_fn(|row| {
-                    member.weights.add((first_row + row).min(member.rows - 1) * row_bytes + column_tile * tile_bytes)
-                }),
-                Layout::Interleaved => {
-                    [member.weights.add(first_row.min(member.rows - 8) * row_bytes + 8 * column_tile * tile_bytes); 8]
-                }
-            };
-            unpack(
-                &Source { rows, blocks, upcoming },
-                Half { tile: work.tiles.add(half / 2), first_row: half % 2 * 8 },
-            );
-            upcoming = upcoming.wrapping_add(blocks * tile_bytes);
+        for (half, source) in sources.iter_mut().enumerate() {
+            source.blocks = blocks;
+            unpack(source, Half { tile: work.tiles.add(half / 2), first_row: half % 2 * 8 }, &mut upcoming);
+            source.rows = source.rows.map(|row| row.wrapping_add(tile_step));
         }
         let inputs = work.tokens.add(column_tile * input.tokens + tokens.start);
         for first in (0..count).step_by(STRIDE_TOKENS) {
             for tile in 0..tiles {
                 let totals = work.totals.add(tile * count + first);
-                multiply(work.tiles.add(tile), blocks, inputs.add(first), STRIDE_TOKENS.min(count - first), totals);
+                multiply(
+                    work.tiles.add(tile),
+                    blocks,
+                    inputs.add(first),
+                    STRIDE_TOKENS.min(count - first),
+                    totals,
+                    &mut upcoming,
+                );
             }
         }
     }

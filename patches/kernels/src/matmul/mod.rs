@@ -10,6 +10,7 @@ mod format;
 mod input;
 mod tile;
 mod unpack;
+mod upcoming;
 
 pub use format::{Layout, WeightType};
 

@@ -4,7 +4,8 @@
 
 use super::format::{Layout, WeightType};
 use super::tile::{BLOCKS, Tile};
-use crate::words::{Floats, Words, prefetch};
+use super::upcoming::Upcoming;
+use crate::words::{Floats, Words};
 
 const NIBBLES: u32 = 0x0f0f_0f0f;
 
@@ -13,13 +14,12 @@ const IQ4_CODES: [u8; 16] = [1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166
 /// Twice MXFP4's values, plus 12.
 const MXFP4_CODES: [u8; 16] = [12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0];
 
+#[derive(Clone, Copy)]
 pub struct Source {
     /// Each row's first block; only the first pointer counts in the interleaved layout.
     pub rows: [*const u8; 8],
     /// Blocks of 32 columns.
     pub blocks: usize,
-    /// The start of as many bytes as these blocks have, which will be needed soon.
-    pub upcoming: *const u8,
 }
 
 /// Rows 0 to 7, or 8 to 15, of a tile.
@@ -29,7 +29,8 @@ pub struct Half {
     pub first_row: usize,
 }
 
-pub type Unpack = unsafe fn(&Source, Half);
+/// It takes a step of `Upcoming` for each block of 32 columns.
+pub type Unpack = unsafe fn(&Source, Half, &mut Upcoming);
 
 pub fn choose(kind: WeightType, layout: Layout) -> Unpack {
     match (kind, layout) {
@@ -67,17 +68,6 @@ impl Half {
     #[inline(always)]
     unsafe fn mins(self, pair: usize, mins: Words) {
         mins.store((&raw mut (*self.tile).mins).cast::<u32>().add(16 * pair + self.first_row));
-    }
-}
-
-impl Source {
-    /// Prefetches the upcoming bytes for `block`. Spread between the blocks' work, the requests do not stall it.
-    #[inline(always)]
-    unsafe fn prefetch(&self, kind: WeightType, block: usize) {
-        let bytes = 8 * kind.row_bytes(256) / BLOCKS;
-        for line in 0..bytes.div_ceil(64) {
-            prefetch(self.upcoming.wrapping_add(block * bytes + 64 * line));
-        }
     }
 }
 
@@ -122,10 +112,10 @@ unsafe fn k_header(source: &Source, half: Half) {
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,f16c"))]
-unsafe fn q4_k(source: &Source, half: Half) {
+unsafe fn q4_k(source: &Source, half: Half, upcoming: &mut Upcoming) {
     k_header(source, half);
     for part in 0..8 {
-        source.prefetch(WeightType::Q4_K, part);
+        upcoming.step();
         for (index, words) in Words::transposed(&source.rows, 16 + 16 * part).into_iter().enumerate() {
             let step = part / 2 * 16 + part % 2 * 4 + index;
             half.codes(step, words.and(NIBBLES));
@@ -135,7 +125,7 @@ unsafe fn q4_k(source: &Source, half: Half) {
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,f16c"))]
-unsafe fn q4_k_interleaved(source: &Source, half: Half) {
+unsafe fn q4_k_interleaved(source: &Source, half: Half, upcoming: &mut Upcoming) {
     let block = source.rows[0];
     half.factors(0, Floats::load_f16(block));
     half.factors(1, Floats::load_f16(block.add(16)));
@@ -154,7 +144,7 @@ unsafe fn q4_k_interleaved(source: &Source, half: Half) {
         half.mins(pair, mins.pick(indices!(|row| [row, ZERO, 8 + row, ZERO])));
     }
     for part in 0..8 {
-        source.prefetch(WeightType::Q4_K, part);
+        upcoming.step();
         for (index, words) in interleaved_words(block.add(128 + 128 * part)).into_iter().enumerate() {
             let step = part / 2 * 16 + part % 2 * 4 + index;
             half.codes(step, words.and(NIBBLES));
@@ -171,12 +161,12 @@ unsafe fn interleaved_words(from: *const u8) -> [Words; 4] {
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,f16c"))]
-unsafe fn q5_k(source: &Source, half: Half) {
+unsafe fn q5_k(source: &Source, half: Half, upcoming: &mut Upcoming) {
     k_header(source, half);
     for side in 0..2 {
         let mut fifth_bits = Words::transposed(&source.rows, 16 + 16 * side);
         for pair in 0..4 {
-            source.prefetch(WeightType::Q5_K, 4 * side + pair);
+            upcoming.step();
             for (index, words) in Words::transposed(&source.rows, 48 + 32 * pair + 16 * side).into_iter().enumerate() {
                 let (step, bits) = (16 * pair + 4 * side + index, fifth_bits[index]);
                 half.codes(step, words.and(NIBBLES).or(bits.shift(4).and(0x1010_1010)));
@@ -188,7 +178,7 @@ unsafe fn q5_k(source: &Source, half: Half) {
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,f16c"))]
-unsafe fn q6_k(source: &Source, half: Half) {
+unsafe fn q6_k(source: &Source, half: Half, upcoming: &mut Upcoming) {
     // A code stands for itself less 32, which is a min of 32 times the scale.
     let factor = Words::transposed(&source.rows, 194)[3].halves()[1];
     half.factors(0, factor);
@@ -207,7 +197,7 @@ unsafe fn q6_k(source: &Source, half: Half) {
         let (upper, side) = (part / 2, part % 2);
         let high_bits = Words::transposed(&source.rows, 128 + 16 * part);
         for quarter in 0..2 {
-            source.prefetch(WeightType::Q6_K, 2 * part + quarter);
+            upcoming.step();
             let low_bits = Words::transposed(&source.rows, 64 * upper + 32 * quarter + 16 * side);
             for index in 0..4 {
                 let step = 32 * upper + 8 * quarter + 4 * side + index;
@@ -220,10 +210,10 @@ unsafe fn q6_k(source: &Source, half: Half) {
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,f16c"))]
-unsafe fn q8_0(source: &Source, half: Half) {
+unsafe fn q8_0(source: &Source, half: Half, upcoming: &mut Upcoming) {
     let rows = source.rows;
     for block in 0..source.blocks {
-        source.prefetch(WeightType::Q8_0, block);
+        upcoming.step();
         half.factors(block, Words::transposed(&rows, 34 * block)[0].halves()[0]);
         for side in 0..2 {
             for (index, words) in Words::transposed(&rows, 34 * block + 2 + 16 * side).into_iter().enumerate() {
@@ -245,12 +235,12 @@ unsafe fn nibble_block(half: Half, block: usize, packed: [Words; 4], table: Opti
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,f16c"))]
-unsafe fn iq4_xs(source: &Source, half: Half) {
+unsafe fn iq4_xs(source: &Source, half: Half, upcoming: &mut Upcoming) {
     let rows = source.rows;
     let [head, mut low_bits, ..] = Words::transposed(&rows, 0);
     let (factor, mut high_bits) = (head.halves()[0], head.shift(-12));
     for block in 0..BLOCKS {
-        source.prefetch(WeightType::IQ4_XS, block);
+        upcoming.step();
         let scale = low_bits.and(0x0f).or(high_bits.and(0x30)).minus(Words::splat(32));
         (low_bits, high_bits) = (low_bits.shift(-4), high_bits.shift(-2));
         half.factors(block, factor.times(scale.to_floats()));
@@ -269,7 +259,7 @@ const MXFP4: u8 = 2;
 
 /// The types whose block is a scale and 32 nibbles.
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,f16c"))]
-unsafe fn small_blocks<const TYPE: u8, const INTERLEAVED: bool>(source: &Source, half: Half) {
+unsafe fn small_blocks<const TYPE: u8, const INTERLEAVED: bool>(source: &Source, half: Half, upcoming: &mut Upcoming) {
     let (kind, table) = match TYPE {
         Q4_0 => (WeightType::Q4_0, None),
         IQ4_NL => (WeightType::IQ4_NL, Some(Words::load_twice(IQ4_CODES.as_ptr()))),
@@ -277,7 +267,7 @@ unsafe fn small_blocks<const TYPE: u8, const INTERLEAVED: bool>(source: &Source,
     };
     let (rows, bytes) = (source.rows, kind.block().1);
     for block in 0..source.blocks {
-        source.prefetch(kind, block);
+        upcoming.step();
         let (factors, packed) = if INTERLEAVED {
             let merged = rows[0].add(8 * bytes * block);
             let factors =

@@ -10,18 +10,18 @@ pub struct Words(pub __m256i);
 #[derive(Clone, Copy)]
 pub struct Floats(pub __m256);
 
-/// Pins a running sum. LLVM would otherwise regroup a chain of integer additions into a tree, and spill registers.
+/// Pins a running sum. LLVM would otherwise regroup or reorder the chains of integer additions, and spill registers.
 #[inline]
 #[target_feature(enable = "avx2")]
 pub fn in_order(mut sum: __m256i) -> __m256i {
     // SAFETY: the assembly is only a comment.
-    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) sum, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
     sum
 }
 
 #[inline(always)]
 pub unsafe fn prefetch(at: *const u8) {
-    _mm_prefetch::<_MM_HINT_T1>(at.cast());
+    _mm_prefetch::<_MM_HINT_T0>(at.cast());
 }
 
 impl Words {

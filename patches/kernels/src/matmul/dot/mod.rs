@@ -7,6 +7,7 @@ mod x86;
 
 use super::format::WeightType;
 use super::tile::{Lanes, Tile, Token, Totals};
+use super::upcoming::Upcoming;
 use crate::Isa;
 
 /// Arithmetic on 16 lanes, one for each row of a tile.
@@ -34,14 +35,27 @@ trait Dot {
 }
 
 /// Adds a tile times each of `count` tokens to that token's totals. `blocks` counts the tile's blocks of 32 columns.
-pub type Multiply =
-    unsafe fn(tile: *const Tile, blocks: usize, tokens: *const Token, count: usize, totals: *mut Totals);
+/// It takes a step of `Upcoming` for each block and each [`TOKENS`].
+pub type Multiply = unsafe fn(
+    tile: *const Tile,
+    blocks: usize,
+    tokens: *const Token,
+    count: usize,
+    totals: *mut Totals,
+    upcoming: &mut Upcoming,
+);
 
 /// The tokens that share a load of the tile.
-const TOKENS: usize = 4;
+pub const TOKENS: usize = 4;
 
 trait Kernel {
-    unsafe fn run<D: Dot, const T: usize>(tile: *const Tile, blocks: usize, tokens: *const Token, totals: *mut Totals);
+    unsafe fn run<D: Dot, const T: usize>(
+        tile: *const Tile,
+        blocks: usize,
+        tokens: *const Token,
+        totals: *mut Totals,
+        upcoming: &mut Upcoming,
+    );
 }
 
 #[inline(always)]
@@ -51,17 +65,31 @@ unsafe fn all_tokens<D: Dot, K: Kernel>(
     tokens: *const Token,
     count: usize,
     totals: *mut Totals,
+    upcoming: &mut Upcoming,
 ) {
     let whole = count - count % TOKENS;
     for first in (0..whole).step_by(TOKENS) {
-        K::run::<D, TOKENS>(tile, blocks, tokens.add(first), totals.add(first));
+        K::run::<D, TOKENS>(tile, blocks, tokens.add(first), totals.add(first), upcoming);
     }
     match count - whole {
-        1 => K::run::<D, 1>(tile, blocks, tokens.add(whole), totals.add(whole)),
-        2 => K::run::<D, 2>(tile, blocks, tokens.add(whole), totals.add(whole)),
-        3 => K::run::<D, 3>(tile, blocks, tokens.add(whole), totals.add(whole)),
+        1 => K::run::<D, 1>(tile, blocks, tokens.add(whole), totals.add(whole), upcoming),
+        2 => K::run::<D, 2>(tile, blocks, tokens.add(whole), totals.add(whole), upcoming),
+        3 => K::run::<D, 3>(tile, blocks, tokens.add(whole), totals.add(whole), upcoming),
         _ => {}
     }
+}
+
+/// A loop within `0..8`, written out. The compiler leaves loops of this size rolled, which costs about a tenth.
+macro_rules! unrolled {
+    ($index:ident in $first:literal..$end:expr => $body:block) => {
+        unrolled!(@each $index, $first..$end, $body, 0 1 2 3 4 5 6 7)
+    };
+    (@each $index:ident, $range:expr, $body:block, $($value:literal)*) => {
+        $(if $range.contains(&$value) {
+            let $index: usize = $value;
+            $body
+        })*
+    };
 }
 
 /// The word at byte `offset` of a token.
@@ -84,12 +112,12 @@ unsafe fn runs<D: Dot, const T: usize>(
     for token in 1..T {
         runs[token] = D::first(codes, word(tokens.add(token), 4 * first));
     }
-    for step in 1..count {
+    unrolled!(step in 1..count => {
         let codes = D::load(steps.add(first + step));
         for token in 0..T {
             runs[token] = D::next(runs[token], codes, word(tokens.add(token), 4 * (first + step)));
         }
-    }
+    });
     runs
 }
 
@@ -98,15 +126,25 @@ struct Grouped<const GROUP: usize, const RUN: usize>;
 
 impl<const GROUP: usize, const RUN: usize> Kernel for Grouped<GROUP, RUN> {
     #[inline(always)]
-    unsafe fn run<D: Dot, const T: usize>(tile: *const Tile, _: usize, tokens: *const Token, totals: *mut Totals) {
+    unsafe fn run<D: Dot, const T: usize>(
+        tile: *const Tile,
+        _: usize,
+        tokens: *const Token,
+        totals: *mut Totals,
+        upcoming: &mut Upcoming,
+    ) {
         let length = if D::WIDE { GROUP } else { RUN };
         let mut sums = [D::splat(0); T];
-        for index in 0..64 / length {
-            let runs = runs::<D, T>(tile, tokens, index * length, length);
-            let scales = D::load((&raw const (*tile).scales).cast::<Lanes<u32>>().add(index * length / GROUP));
-            for token in 0..T {
-                sums[token] = D::add_scaled(sums[token], runs[token], scales);
-            }
+        for block in 0..8 {
+            upcoming.step();
+            unrolled!(index in 0..8 / length => {
+                let first = 8 * block + index * length;
+                let runs = runs::<D, T>(tile, tokens, first, length);
+                let scales = D::load((&raw const (*tile).scales).cast::<Lanes<u32>>().add(first / GROUP));
+                for token in 0..T {
+                    sums[token] = D::add_scaled(sums[token], runs[token], scales);
+                }
+            });
         }
         let group_sums = if GROUP == 8 { Token::SUMS_OF_32 } else { Token::SUMS_OF_16 };
         for token in 0..T {
@@ -130,17 +168,24 @@ struct Blocked<const RUN: usize>;
 
 impl<const RUN: usize> Kernel for Blocked<RUN> {
     #[inline(always)]
-    unsafe fn run<D: Dot, const T: usize>(tile: *const Tile, blocks: usize, tokens: *const Token, totals: *mut Totals) {
+    unsafe fn run<D: Dot, const T: usize>(
+        tile: *const Tile,
+        blocks: usize,
+        tokens: *const Token,
+        totals: *mut Totals,
+        upcoming: &mut Upcoming,
+    ) {
         let length = if D::WIDE { 8 } else { RUN };
         for block in 0..blocks.min(8) {
+            upcoming.step();
             let mut sums = [D::splat(0); T];
-            for index in 0..8 / length {
+            unrolled!(index in 0..8 / length => {
                 let runs = runs::<D, T>(tile, tokens, 8 * block + index * length, length);
                 for token in 0..T {
                     let before = if index == 0 { D::splat((*tokens.add(token)).sums[block]) } else { sums[token] };
                     sums[token] = D::add(before, runs[token]);
                 }
-            }
+            });
             for token in 0..T {
                 D::accumulate(
                     totals.add(token),

@@ -6,6 +6,7 @@ use std::array::from_fn;
 use super::{Dot, Kernel, Multiply, all_tokens};
 use crate::Isa;
 use crate::matmul::tile::{Lanes, Tile, Token, Totals};
+use crate::matmul::upcoming::Upcoming;
 
 pub(super) fn entry<K: Kernel>(_: Isa) -> Multiply {
     #[target_feature(enable = "dotprod")]
@@ -15,8 +16,9 @@ pub(super) fn entry<K: Kernel>(_: Isa) -> Multiply {
         tokens: *const Token,
         count: usize,
         totals: *mut Totals,
+        upcoming: &mut Upcoming,
     ) {
-        all_tokens::<Neon, K>(tile, blocks, tokens, count, totals);
+        all_tokens::<Neon, K>(tile, blocks, tokens, count, totals, upcoming);
     }
     dotprod::<K>
 }

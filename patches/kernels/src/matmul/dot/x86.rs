@@ -5,6 +5,7 @@ use std::arch::x86_64::*;
 use super::{Dot, Kernel, Multiply, all_tokens};
 use crate::Isa;
 use crate::matmul::tile::{Lanes, Tile, Token, Totals};
+use crate::matmul::upcoming::Upcoming;
 use crate::words::in_order;
 
 pub(super) fn entry<K: Kernel>(isa: Isa) -> Multiply {
@@ -15,8 +16,9 @@ pub(super) fn entry<K: Kernel>(isa: Isa) -> Multiply {
         tokens: *const Token,
         count: usize,
         totals: *mut Totals,
+        upcoming: &mut Upcoming,
     ) {
-        all_tokens::<Avx<false>, K>(tile, blocks, tokens, count, totals);
+        all_tokens::<Avx<false>, K>(tile, blocks, tokens, count, totals, upcoming);
     }
     #[target_feature(enable = "avx2,fma,avxvnni")]
     unsafe fn vnni<K: Kernel>(
@@ -25,8 +27,9 @@ pub(super) fn entry<K: Kernel>(isa: Isa) -> Multiply {
         tokens: *const Token,
         count: usize,
         totals: *mut Totals,
+        upcoming: &mut Upcoming,
     ) {
-        all_tokens::<Avx<true>, K>(tile, blocks, tokens, count, totals);
+        all_tokens::<Avx<true>, K>(tile, blocks, tokens, count, totals, upcoming);
     }
     #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
     unsafe fn avx512<K: Kernel>(
@@ -35,8 +38,9 @@ pub(super) fn entry<K: Kernel>(isa: Isa) -> Multiply {
         tokens: *const Token,
         count: usize,
         totals: *mut Totals,
+        upcoming: &mut Upcoming,
     ) {
-        all_tokens::<Avx512, K>(tile, blocks, tokens, count, totals);
+        all_tokens::<Avx512, K>(tile, blocks, tokens, count, totals, upcoming);
     }
     match isa {
         Isa::AvxVnni => vnni::<K>,
@@ -111,7 +115,7 @@ impl<const VNNI: bool> Dot for Avx<VNNI> {
                 _mm256_mullo_epi32(run[half], _mm256_srai_epi32::<16>(scales[half]))
             ));
         }
-        both!(|half| _mm256_add_epi32(sums[half], _mm256_madd_epi16(run[half], scales[half])))
+        both!(|half| in_order(_mm256_add_epi32(sums[half], _mm256_madd_epi16(run[half], scales[half]))))
     }
 
     #[inline(always)]

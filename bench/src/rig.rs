@@ -104,8 +104,9 @@ impl Traces {
     pub fn why_not(&self, id: &str) -> String {
         let declined = self.counts.get(id).into_iter().flat_map(|counts| &counts.declined);
         let declined: Vec<_> = declined.map(|(reason, count)| format!("{reason} {count} times")).collect();
-        let lines = self.log.lines().filter_map(|line| line.split_once(&format!("ggml-lf: {id} "))?.1.split_once(' '));
-        let said = lines.last().map_or("the build does not have it", |(_, said)| said);
+        let mut lines =
+            self.log.lines().filter_map(|line| line.split_once(&format!("ggml-lf: {id} "))?.1.split_once(' '));
+        let said = lines.next_back().map_or("the build does not have it", |(_, said)| said);
         if declined.is_empty() {
             format!("nothing was offered to it: {said}")
         } else {

@@ -72,6 +72,11 @@ pub struct Hook {
     /// The struct or class that defines `function`, or that the anchor is in.
     pub class: Option<String>,
     pub function: Option<String>,
+    /// The hook is not needed on a base whose file never names `function`.
+    #[serde(default)]
+    pub if_present: bool,
+    /// This form of the hook fits only a file that also has this text: what its code relies on, away from the anchor.
+    pub requires: Option<String>,
     pub anchor: Option<String>,
     pub before: Option<String>,
     pub after: Option<String>,

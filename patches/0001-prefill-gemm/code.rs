@@ -2,7 +2,7 @@
 
 use once_cell::sync::Lazy;
 
-use super::switches::{MIN_T, SHARE};
+use super::switches::{DRAFT_UB, MIN_T, SHARE};
 use crate::cpu::PREFILL_ROWS;
 use crate::cpu::matmul::{Call, Rules, WeightType};
 use crate::{Code, Decline, settings};
@@ -22,5 +22,14 @@ fn takes(call: &Call) -> Result<(), Decline> {
         _ if !call.is_quantized => Err(Decline::routine("not_quantized")),
         Some(WeightType::MXFP4) => Err(Decline::routine("mxfp4")),
         _ => Ok(()),
+    }
+}
+
+/// A draft model inherits the target's ubatch, whose large compute buffer it has no use for.
+#[unsafe(no_mangle)]
+extern "C" fn ggml_lf_draft_ubatch(ubatch: i32) -> i32 {
+    match settings().number::<u32>(&DRAFT_UB) {
+        0 => ubatch,
+        cap => ubatch.min(cap.try_into().unwrap_or(i32::MAX)),
     }
 }

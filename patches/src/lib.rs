@@ -8,6 +8,7 @@ pub mod cpu;
 pub mod graph;
 mod report;
 mod runtime;
+pub mod sequences;
 mod state;
 
 pub use runtime::{Context, log, settings};
@@ -17,3 +18,13 @@ include!(concat!(env!("OUT_DIR"), "/series.rs"));
 
 pub static REGISTRY: lf_switches::Registry =
     lf_switches::Registry { patches: PATCHES, cpu_has: |name| lf_kernels::Isa::choose(name).is_some() };
+
+/// Property tests are seeded, so that a failure repeats.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -74,20 +74,23 @@ pub fn speed_against_depth(report: &Report) -> Result<String> {
     let works: Vec<&[DepthPoint]> = report.depths.chunk_by(|a, b| a.work == b.work).collect();
     picture(report, "Speed against depth", (1100, 420), |area| {
         for (panel, points) in area.split_evenly((1, works.len().max(1))).iter().zip(&works) {
-            let deepest = points.iter().map(|point| point.depth).max().unwrap_or(0).max(1);
+            let deepest = points.iter().map(|point| point.depth).max().unwrap_or(0).max(1) as f64;
             let top = 1.1 * points.iter().flat_map(|point| point.tokens_per_second).fold(1.0, f64::max);
             let mut builder = ChartBuilder::on(panel);
             builder.caption(&points[0].work, (FONT, 18)).margin(16).x_label_area_size(48).y_label_area_size(64);
-            let mut chart = builder.build_cartesian_2d(0..deepest, 0.0..top)?;
+            let mut chart = builder.build_cartesian_2d(0.0..deepest, 0.0..top)?;
             let mut mesh = chart.configure_mesh();
             mesh.max_light_lines(0)
                 .x_labels(5)
                 .label_style((FONT, 15))
                 .y_label_formatter(&|speed| format!("{speed:.0}"));
-            mesh.x_desc("tokens in the cache").y_desc("tokens per second").draw()?;
+            mesh.x_label_formatter(&|depth| format!("{depth:.0}"))
+                .x_desc("tokens in the cache")
+                .y_desc("tokens per second")
+                .draw()?;
             for (side, name, color) in [(1, "defaults", PATCHED), (0, "stock", STOCK)] {
                 let line = LineSeries::new(
-                    points.iter().map(|point| (point.depth, point.tokens_per_second[side])),
+                    points.iter().map(|point| (point.depth as f64, point.tokens_per_second[side])),
                     color.filled().stroke_width(2),
                 );
                 chart.draw_series(line.point_size(3))?.label(name).legend(move |at| Circle::new(at, 5, color.filled()));

@@ -33,6 +33,12 @@ impl From<String> for Misfit {
 
 pub fn place<'a>(hook: &'a Hook, source: &Source<'a>) -> Result<Vec<Splice>, Misfit> {
     let edit = hook.edit().map_err(str::to_owned)?;
+    if hook.if_present && hook.function.as_ref().is_some_and(|name| source.find(name, source.whole()).is_empty()) {
+        return Ok(Vec::new());
+    }
+    if let Some(required) = &hook.requires {
+        find_once(source, required, &[], "the file")?;
+    }
     let scopes = scopes(source, hook.class.as_deref(), hook.function.as_deref()).map_err(|reason| Misfit {
         reason,
         nearest: hook.anchor.as_ref().and_then(|anchor| nearest::diff(source, anchor, &[source.whole()])),

@@ -131,25 +131,28 @@ unsafe fn launch(cpu: Cpu, params: &ggml_compute_params, members: &[Member], inp
 /// Gives each token the bits that it would get alone from the base.
 unsafe fn row_by_row(cpu: Cpu, params: &ggml_compute_params, node: &ggml_tensor) {
     let (Some(weights), Some(input)) = (node.source(0), node.source(1)) else { return };
-    // This keeps the base from choosing a kernel by batch size, and keeps the call from coming back here.
+    // This keeps the call from coming back here.
     let plain = ggml_compute_params { use_ref: true, ..*params };
-    // SAFETY: the copies describe single rows of the same memory, and the work size was planned for all rows.
-    unsafe {
-        // On x86 the plain path takes one dot product for each row and token, and still reads the weights only once.
-        if cfg!(target_arch = "x86_64") && weights.extra.is_null() {
-            return (cpu.host.compute_forward)(&plain, node);
-        }
-        let one_row = |tensor: &ggml_tensor, token: usize| ggml_tensor {
-            ne: [tensor.ne[0], 1, 1, 1],
-            data: tensor.data.byte_add(4 * token * tensor.size(0)),
-            ..*tensor
+    // A batch of matrices of one token each, from token `first` on.
+    let compute = |first: usize, count: usize| {
+        let tokens = |tensor: &ggml_tensor| {
+            let row = 4 * tensor.size(0);
+            let data = tensor.data.wrapping_byte_add(first * row);
+            ggml_tensor { ne: [tensor.ne[0], 1, count as i64, 1], nb: [4, row, row, count * row], data, ..*tensor }
         };
-        for token in 0..tokens_of(input) {
-            let (mut row, mut product) = (one_row(input, token), one_row(node, token));
-            product.src[1] = &raw mut row;
-            (cpu.host.compute_forward)(&plain, &product);
-            (cpu.host.barrier)(params.threadpool);
-        }
+        let (mut rows, mut product) = (tokens(input), tokens(node));
+        product.src[1] = &raw mut rows;
+        // SAFETY: the copies describe the same memory, and the work size was planned for all its tokens.
+        unsafe { (cpu.host.compute_forward)(&plain, &product) }
+    };
+    if weights.extra.is_null() {
+        // The base takes one dot product for each row and token, and still reads the weights only once.
+        return compute(0, tokens_of(input));
+    }
+    for token in 0..tokens_of(input) {
+        compute(token, 1);
+        // SAFETY: every thread takes this path.
+        unsafe { (cpu.host.barrier)(params.threadpool) };
     }
 }
 

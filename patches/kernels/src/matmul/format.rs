@@ -57,10 +57,10 @@ impl WeightType {
 
     pub(super) fn rounding(self) -> Rounding {
         match self {
-            Self::Q4_K | Self::Q5_K | Self::Q6_K => Rounding::PerTile,
-            Self::Q4_0 => Rounding::PerBlock { zero_code: 8 },
-            Self::MXFP4 => Rounding::PerBlock { zero_code: 12 },
-            Self::Q8_0 | Self::IQ4_NL | Self::IQ4_XS => Rounding::PerBlockInPairs,
+            Self::Q4_K | Self::Q5_K | Self::Q6_K => Rounding::Tile,
+            Self::Q4_0 => Rounding::Block { zero_code: 8 },
+            Self::MXFP4 => Rounding::Block { zero_code: 12 },
+            Self::Q8_0 | Self::IQ4_NL | Self::IQ4_XS => Rounding::BlockInPairs,
         }
     }
 }

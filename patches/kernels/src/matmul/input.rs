@@ -5,26 +5,26 @@ use super::tile::{COLUMNS, Token};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rounding {
     /// One scale for 256 columns, as in the base's Q8_K.
-    PerTile,
+    Tile,
     /// One scale for 32 columns, as in the base's Q8_0, for weights whose code for zero is `zero_code`.
-    PerBlock { zero_code: i32 },
+    Block { zero_code: i32 },
     /// The same for weights that span a whole byte around 128. The scale also bounds the sum of each pair of neighbours
     /// by 128, so that AVX2's sum of two byte products cannot saturate and needs no step to move the sign.
-    PerBlockInPairs,
+    BlockInPairs,
 }
 
 /// Fills `token` from up to 256 `values`, a multiple of 32.
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 pub unsafe fn round(values: &[f32], rounding: Rounding, token: &mut Token) {
     let zero_code = match rounding {
-        Rounding::PerTile => return round_tile(values, token),
-        Rounding::PerBlock { zero_code } => zero_code,
-        Rounding::PerBlockInPairs => 128,
+        Rounding::Tile => return round_tile(values, token),
+        Rounding::Block { zero_code } => zero_code,
+        Rounding::BlockInPairs => 128,
     };
     let blocks = values.as_chunks::<32>().0.iter().zip(token.codes.as_chunks_mut::<32>().0);
     for (block, (values, codes)) in blocks.enumerate() {
         let mut bound = largest(values);
-        if rounding == Rounding::PerBlockInPairs {
+        if rounding == Rounding::BlockInPairs {
             bound = bound.max(largest::<16>(&std::array::from_fn(|pair| values[2 * pair] + values[2 * pair + 1])));
         }
         token.scales[block] = to_codes(values, bound, codes);

@@ -1,0 +1,73 @@
+use lf_launch::profiles::{Profile, load};
+use lf_overlay::Result;
+
+const SAMPLE: &str = include_str!("../../tests/samples/profiles-1.toml");
+
+fn read(bytes: impl AsRef<[u8]>, name: &str) -> Result<Profile> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("my profiles.toml");
+    std::fs::write(&path, bytes).unwrap();
+    load(&path, name, &ggml_lf::REGISTRY)
+}
+
+#[test]
+fn a_profile_extends_another_however_an_editor_saved_the_file() {
+    let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+    for bytes in
+        [SAMPLE.into(), windows.clone().into_bytes(), windows.encode_utf16().flat_map(u16::to_le_bytes).collect()]
+    {
+        let profile = read(bytes, " Long").unwrap();
+        assert_eq!(profile.server_args, ["-c", "8192", "-c", "65536"]);
+        assert!(profile.model.is_some_and(|model| model.is_absolute() && model.ends_with("models/my model.gguf")));
+        let layers: Vec<_> =
+            profile.layers.iter().map(|layer| format!("{} {:?}", layer.origin, layer.values)).collect();
+        assert_eq!(
+            layers,
+            [
+                r#"profile long {"LLAMA_REASONING_GUARD": "false", "LLAMA_SPEC_LENIENCE": "0.85"}"#,
+                r#"profile home {"GGML_CUDA_MMVK": "4"}"#
+            ]
+        );
+    }
+    assert_eq!(read(SAMPLE, "home").unwrap().model.unwrap().to_str(), Some("smollm2-1.7b:Q4_K_M"));
+}
+
+#[test]
+fn a_mistake_is_named_with_its_file_its_line_and_the_nearest_name() {
+    let cases = [
+        ("extends = ", "extend = ", ":11: there is no key \"extend\"; did you mean extends?"),
+        ("GGML_CUDA_MMVK", "GGML_CUDA_MVK", ":8: there is no switch \"GGML_CUDA_MVK\"; did you mean GGML_CUDA_MMVK?"),
+        ("MMVK = 4", "MMVK = 5", ":8: GGML_CUDA_MMVK=\"5\": it accepts 0 to 4"),
+        ("= \"home\"", "= \"hone\"", ":11: there is no profile \"hone\"; did you mean home?"),
+        (
+            "server = [\"-c\", 8192]",
+            "extends = \"long\"",
+            ":5: profiles extend one another in a cycle: long -> home -> long",
+        ),
+        ("[\"-c\", 8192]", "\"-c 8192\"", ":5: `server` takes a list"),
+        ("'models/my model.gguf'", r#""C:\models\x.gguf""#, "single quotes"),
+        ("format = 1", "format = 2\nnew = 1", ":1: this release reads format 1"),
+    ];
+    for (from, to, wanted) in cases {
+        let error = read(SAMPLE.replace(from, to), "long").unwrap_err();
+        assert!(
+            error.exit_status() == 2 && error.cause.contains("my profiles.toml:") && error.cause.contains(wanted),
+            "{error}"
+        );
+    }
+    assert!(read(SAMPLE, "lnog").unwrap_err().cause.contains("did you mean long?"));
+    assert!(read(b"[profiles.a]\nmodel = 'mod\xe8le'", "a").unwrap_err().cause.contains("save the file as UTF-8"));
+}
+
+#[test]
+fn size_depth_and_nesting_have_limits() {
+    let chain = |length: usize| {
+        (1..length).fold("[profiles.p0]\n".to_owned(), |text, link| {
+            text + &format!("[profiles.p{link}]\nextends = 'p{}'\n", link - 1)
+        })
+    };
+    assert_eq!(read(chain(32), "p31").unwrap().layers.len(), 32);
+    assert!(read(chain(33), "p32").unwrap_err().cause.contains("more than 32"));
+    assert!(read("#".repeat(2 << 20), "a").unwrap_err().cause.contains("1024 KiB"));
+    assert!(read(format!("a = {}", "[".repeat(100_000)), "a").is_err());
+}

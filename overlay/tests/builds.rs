@@ -1,0 +1,189 @@
+//! The engine on a toy base and a toy series, with the real cmake and ninja.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use lf_overlay::base::BaseSpec;
+use lf_overlay::build::{Backend, Build, Options};
+use lf_overlay::series::{Files, Series};
+use lf_overlay::{ErrorKind, Result, inventory};
+
+const CMAKE: &str = "cmake_minimum_required(VERSION 3.14)\nproject(toy C)\nset(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)\n\
+    add_library(rest rest.c)\nadd_executable(llama-server main.c)\n\
+    foreach(tool bench perplexity quantize)\nadd_executable(llama-${tool} rest.c)\nendforeach()\n";
+
+struct Toy {
+    folder: tempfile::TempDir,
+    files: Files,
+}
+
+impl Toy {
+    fn new() -> Self {
+        let mut toy =
+            Self { folder: tempfile::Builder::new().prefix("tôy base ").tempdir().unwrap(), files: Files::new() };
+        let main = "#include <stdio.h>\nint main(void) {\n    puts(\"base\");\n}\n";
+        let base = [
+            ("CMakeLists.txt", CMAKE),
+            ("main.c", main),
+            ("rest.c", "int main(void) {}\n"),
+            ("include/llama.h", ""),
+            ("ggml/include/ggml.h", ""),
+        ];
+        for (file, text) in base.into_iter().chain([("build/CMakeCache.txt", ""), ("models/big.gguf", "")]) {
+            let path = toy.folder.path().join("base").join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text.replace('\n', "\r\n")).unwrap();
+        }
+        toy.files.insert("patches/series".to_owned(), "0000-p\n0001-p\n0002-p\n0003-p\n".to_owned());
+        for (id, depends) in [("0000", ""), ("0001", ""), ("0002", "'0001'"), ("0003", "")] {
+            let manifest = format!(
+                "id = '{id}'\nname = 'p'\nclass = 'exact'\nreason = ''\nuntil = ''\ndepends = [{depends}]\nscenario.work.kind = 'prefill'\n\
+                 [[hook]]\nfile = 'main.c'\nfunction = 'main'\nanchor = 'puts(\"base\");'\nbefore = 'puts(\"{id}\");'\n"
+            );
+            toy.files.insert(format!("patches/{id}-p/patch.toml"), manifest);
+        }
+        toy
+    }
+
+    fn edit(&mut self, id: &str, from: &str, to: &str) {
+        let manifest = self.files.get_mut(&format!("patches/{id}-p/patch.toml")).unwrap();
+        *manifest = manifest.replace(from, to);
+    }
+
+    fn home(&self) -> PathBuf {
+        self.folder.path().join("home")
+    }
+
+    fn options(&self) -> Options {
+        let base = BaseSpec::Directory(self.folder.path().join("base"));
+        Options {
+            backend: Backend::Cpu,
+            gpu_targets: vec![],
+            base,
+            only: None,
+            stock: false,
+            skip_unfit: false,
+            overwrite_edits: false,
+            cmake_args: vec![],
+            jobs: Some(1),
+        }
+    }
+
+    fn build(&self, change: impl FnOnce(&mut Options)) -> Result<Build> {
+        let mut options = self.options();
+        change(&mut options);
+        options.build(&Series::parse(self.files.clone())?, &self.home())
+    }
+}
+
+fn output(build: &Build) -> String {
+    String::from_utf8(Command::new(build.bin().join("llama-server")).output().unwrap().stdout)
+        .unwrap()
+        .replace('\n', " ")
+}
+
+fn modified(path: &Path) -> std::time::SystemTime {
+    fs::metadata(path).unwrap().modified().unwrap()
+}
+
+#[test]
+fn subsets_and_stock_get_their_own_builds_and_dependencies_hold() {
+    let toy = Toy::new();
+    let only = |ids: &[&str]| toy.build(|options| options.only = Some(ids.iter().map(|id| id.to_string()).collect()));
+    let all = toy.build(|_| ()).unwrap();
+    assert_eq!(output(&only(&["0003"]).unwrap()), "0000 0003 base ");
+    assert_eq!(output(&toy.build(|options| options.stock = true).unwrap()), "base ");
+    assert_eq!(output(&all), "0000 0001 0002 0003 base ");
+    assert!(!all.tree().join("build").exists() && !all.tree().join("models").exists());
+    let error = only(&["0002"]).unwrap_err();
+    assert!(error.kind == ErrorKind::Input && error.cause.contains("depends on 0001"));
+}
+
+#[test]
+fn an_unfit_patch_and_its_dependants_are_dropped_only_when_asked() {
+    let mut toy = Toy::new();
+    toy.edit("0001", "anchor = 'puts(", "anchor = 'printf(");
+    assert!(toy.build(|_| ()).unwrap_err().cause.contains("0001 main.c"));
+    let partial = toy.build(|options| options.skip_unfit = true).unwrap();
+    assert_eq!((output(&partial).as_str(), &partial.record.patches[..]), ("0000 0003 base ", &["0003".to_owned()][..]));
+    assert!(toy.build(|_| ()).is_err());
+    toy.edit("0000", "anchor = 'puts(", "anchor = 'printf(");
+    assert!(toy.build(|options| options.skip_unfit = true).is_err());
+}
+
+#[test]
+fn a_hook_may_have_another_form_and_a_patch_may_stay_out_of_a_base() {
+    let mut toy = Toy::new();
+    toy.edit("0003", "anchor =", "anchor = 'gone'\nbefore = ''\n[[hook.or]]\nfile = 'main.c'\nanchor =");
+    toy.edit("0001", "[[hook]]", "[[not_on_base]]\nwhy = 'merged'\nfile = 'main.c'\ncontains = 'puts'\n[[hook]]");
+    assert_eq!(output(&toy.build(|_| ()).unwrap()), "0000 0003 base ");
+}
+
+#[test]
+fn an_edit_to_a_hook_recompiles_only_its_file_and_a_failed_build_is_no_build() {
+    let mut toy = Toy::new();
+    let untouched = toy.build(|_| ()).unwrap().bin().join("llama-bench");
+    let before = modified(&untouched);
+    toy.edit("0003", "puts(\"0003\");", "this is no C;");
+    let error = toy.build(|_| ()).unwrap_err();
+    assert!(error.cause.contains("error") && error.next_step.unwrap().contains("build.log"));
+    assert!(toy.options().find(&toy.home()).is_err());
+    toy.edit("0003", "this is no C;", "puts(\"new\");");
+    assert!(output(&toy.build(|_| ()).unwrap()).contains("new"));
+    assert_eq!(modified(&untouched), before);
+}
+
+#[test]
+fn an_edit_by_hand_is_never_lost() {
+    let toy = Toy::new();
+    let edited = toy.build(|_| ()).unwrap().tree().join("rest.c");
+    fs::write(&edited, "// mine").unwrap();
+    assert!(toy.build(|_| ()).unwrap_err().cause.contains("rest.c"));
+    assert_eq!(inventory::list(&toy.home(), |_| false)[0].remove().unwrap(), inventory::Removal::Edited);
+    assert_eq!(fs::read_to_string(&edited).unwrap(), "// mine");
+    toy.build(|options| options.overwrite_edits = true).unwrap();
+    let saved = fs::read_dir(toy.home().join("edits")).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(fs::read_to_string(saved.join("rest.c")).unwrap(), "// mine");
+    assert_eq!(inventory::list(&toy.home(), |_| false)[0].remove().unwrap(), inventory::Removal::Done);
+}
+
+#[test]
+fn builds_at_once_agree_and_an_interrupted_one_is_finished() {
+    let toy = Toy::new();
+    let builds = std::thread::scope(|scope| {
+        [(); 3].map(|()| scope.spawn(|| toy.build(|_| ()).unwrap())).map(|build| build.join().unwrap())
+    });
+    assert!(builds.iter().all(|build| output(build) == "0000 0001 0002 0003 base "));
+    // As a kill leaves it: no record, part of the tree, and cmake's cache half written.
+    for file in ["build.json", "src/main.c", "build/configured-with", "build/bin/llama-server"] {
+        fs::remove_file(builds[0].folder.join(file)).unwrap();
+    }
+    fs::write(builds[0].folder.join("build/CMakeCache.txt"), "CMAKE_C_COMPILER:FILE").unwrap();
+    assert_eq!(output(&toy.build(|_| ()).unwrap()), "0000 0001 0002 0003 base ");
+}
+
+#[test]
+fn a_full_disk_is_named_with_the_next_step() {
+    let toy = Toy::new();
+    let folder = toy.options().folder(&toy.home());
+    fs::create_dir_all(&folder).unwrap();
+    std::os::unix::fs::symlink("/dev/full", folder.join("build.log")).unwrap();
+    let error = toy.build(|_| ()).unwrap_err();
+    assert!(error.cause.contains("No space left") && error.next_step.unwrap().contains("LLAMA_OVERLAY_HOME"));
+}
+
+#[test]
+fn a_series_that_breaks_its_rules_is_refused() {
+    for (from, to, cause) in [
+        ("'0003'", "'0004'", "four digits"),
+        ("'exact'", "'numeric'", "kld_budget"),
+        ("before", "prepend", "a hook takes"),
+        ("reason", "reasons", "reasons"),
+    ] {
+        let mut toy = Toy::new();
+        toy.edit("0003", from, to);
+        let error = Series::parse(toy.files).unwrap_err().cause;
+        assert!(error.contains("patches/0003-p/patch.toml") && error.contains(cause), "{error}");
+    }
+}

@@ -1,0 +1,148 @@
+//! One sequence's draft width, from its own record of acceptance.
+
+use std::ops::RangeInclusive;
+
+/// What a round's evidence is still worth after the next round.
+const DECAY: f64 = 0.94;
+/// How many observations the estimate over all positions counts for at each position. A position that has not been
+/// tried for a while goes back to that estimate.
+const POOL_WEIGHT: f64 = 4.0;
+/// The acceptance that a new request is assumed to have, and how many observations that counts for.
+const PRIOR: f64 = 0.7;
+const PRIOR_WEIGHT: f64 = 2.0;
+/// Another width must promise this much more before it replaces the current one.
+const CLEAR_GAIN: f64 = 1.02;
+const PROBE_EVERY: u32 = 16;
+
+/// The time of a step, in units of a step with no draft.
+#[derive(Debug, Clone, Copy)]
+pub struct Cost {
+    pub per_row: f64,
+    pub jump: f64,
+}
+
+impl Cost {
+    fn of(self, width: usize, position: usize) -> f64 {
+        let rows = width + 1;
+        1.0 + self.per_row * rows as f64
+            + if rows >= 5 { self.jump * (position as f64 / 110_000.0).min(2.0) } else { 0.0 }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Record {
+    accepted: f64,
+    tried: f64,
+}
+
+#[derive(Debug, Default)]
+pub struct Policy {
+    /// For each draft position, given that the earlier ones were accepted.
+    records: Vec<Record>,
+    width: Option<usize>,
+    rounds: u32,
+}
+
+impl Policy {
+    pub fn settled_width(&self) -> Option<usize> {
+        self.width
+    }
+
+    /// The width of the next draft.
+    pub fn choose(&mut self, allowed: RangeInclusive<usize>, cost: Cost, position: usize) -> usize {
+        let rates: Vec<f64> = (1..=*allowed.end())
+            .zip(self.expected_tokens())
+            .map(|(width, tokens)| tokens / cost.of(width, position))
+            .collect();
+        let rate = |width: usize| rates[width - 1];
+        let best = allowed.clone().max_by(|a, b| rate(*a).total_cmp(&rate(*b))).unwrap_or(*allowed.end());
+        let width = self
+            .width
+            .filter(|width| allowed.contains(width) && rate(best) < CLEAR_GAIN * rate(*width))
+            .unwrap_or(best);
+        self.width = Some(width);
+        self.rounds += 1;
+        if self.rounds.is_multiple_of(PROBE_EVERY) { (width + 2).min(*allowed.end()) } else { width }
+    }
+
+    /// The first `accepted` tokens of a draft were right. `rejected` says whether a wrong one followed.
+    pub fn observe(&mut self, accepted: usize, rejected: bool) {
+        let tried = accepted + usize::from(rejected);
+        self.records.resize(self.records.len().max(tried), Record::default());
+        for (position, record) in self.records.iter_mut().enumerate() {
+            record.accepted = DECAY * record.accepted + f64::from(position < accepted);
+            record.tried = DECAY * record.tried + f64::from(position < tried);
+        }
+    }
+
+    /// The tokens that a step yields at widths 1, 2 and so on.
+    fn expected_tokens(&self) -> impl Iterator<Item = f64> {
+        let total = |part: fn(&Record) -> f64| self.records.iter().map(part).sum::<f64>();
+        let pooled =
+            (total(|record| record.accepted) + PRIOR * PRIOR_WEIGHT) / (total(|record| record.tried) + PRIOR_WEIGHT);
+        self.records.iter().copied().chain(std::iter::repeat(Record::default())).scan(
+            (1.0, 1.0),
+            move |(reached, tokens), record| {
+                *reached *= (record.accepted + pooled * POOL_WEIGHT) / (record.tried + POOL_WEIGHT);
+                *tokens += *reached;
+                Some(*tokens)
+            },
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const GPU: Cost = Cost { per_row: 0.035, jump: 0.08 };
+
+    /// Runs rounds in which exactly the first `right` tokens are accepted, and returns the widths.
+    fn widths(policy: &mut Policy, right: usize, cost: Cost, position: usize, rounds: usize) -> Vec<usize> {
+        let round = |_| {
+            let width = policy.choose(1..=15, cost, position);
+            policy.observe(width.min(right), width > right);
+            width
+        };
+        (0..rounds).map(round).collect()
+    }
+
+    #[test]
+    fn it_follows_a_change_of_acceptance_both_ways() {
+        let mut policy = Policy::default();
+        assert_eq!(widths(&mut policy, 0, GPU, 0, 40)[39], 1);
+        assert!(widths(&mut policy, 15, GPU, 0, 20)[19] >= 12);
+        assert!(widths(&mut policy, 0, GPU, 0, 60)[58] <= 2);
+    }
+
+    #[test]
+    fn it_settles_where_drafts_stop_being_right_and_probes_past_it() {
+        let widths = widths(&mut Policy::default(), 3, Cost { per_row: 0.3, jump: 0.0 }, 0, 200);
+        let late = &widths[100..];
+        assert!(late.iter().filter(|width| (3..=4).contains(*width)).count() >= 90, "{late:?}");
+        assert!(late.iter().any(|width| *width >= 5));
+    }
+
+    #[test]
+    fn a_long_context_holds_it_below_five_rows() {
+        let steep = Cost { per_row: 0.035, jump: 0.5 };
+        assert!(widths(&mut Policy::default(), 4, steep, 0, 47)[46] >= 4);
+        assert_eq!(widths(&mut Policy::default(), 4, steep, 220_000, 47)[46], 3);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_width_is_always_allowed(rounds in prop::collection::vec((1..20usize, 0..20usize, 0..40usize, any::<bool>()), 1..60), per_row in 0.0..3.0) {
+            let mut policy = Policy::default();
+            for (least, more, accepted, rejected) in rounds {
+                let width = policy.choose(least..=least + more, Cost { per_row, jump: 0.08 }, 1000 * accepted);
+                prop_assert!((least..=least + more).contains(&width));
+                policy.observe(accepted, rejected);
+            }
+        }
+    }
+}

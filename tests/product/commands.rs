@@ -1,0 +1,93 @@
+use std::fs;
+
+use crate::support::*;
+
+#[test]
+fn list_has_the_whole_series_and_the_manual_covers_it() {
+    let list = tool(&["list", "--json"]).json();
+    let manual = fs::read_to_string(checkout("docs/patches.md")).unwrap();
+    let ids: Vec<_> = list.as_array().unwrap().iter().map(|patch| patch["id"].as_str().unwrap()).collect();
+    assert!(ids.starts_with(&[
+        "0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008", "0009", "0012", "0013", "0014", "0015"
+    ]));
+    assert_eq!((&list[1]["class"], &list[9]["class"]), (&"numeric".into(), &"exact-text".into()));
+    ids.iter().for_each(|id| assert!(manual.contains(&format!("## {id} ")), "docs/patches.md has no section on {id}"));
+}
+
+#[test]
+fn bad_usage_is_refused_with_its_cause() {
+    tool(&["build", "--only", "0002,0011"]).fails(2, &["0011", "next:"]);
+    tool(&["build", "--backend", "hip", "--gpu-targets", "sm_90"]).fails(2, &["hip", "sm_90"]);
+    tool(&["model", "llama-405b"]).fails(2, &["smollm2-135m"]);
+    tool(&["model", "smollm2-135m", "--quant", "Q9"]).fails(2, &["Q9", "Q4_K_M"]);
+    tool(&["list"]).env("LLAMA_OVERLAY_JOBS", "many").fails(2, &["many"]);
+    tool(&["path", "--only", "4,5,7"]).fails(1, &["llama-overlay build"]);
+}
+
+#[test]
+fn a_missing_compiler_is_named_by_build_and_by_doctor() {
+    lf_oracle::base();
+    tool(&["build", "--only", "0008,0009"]).env("CXX", "no-such-c++").fails(1, &["CXX", "no-such-c++", "next:"]);
+    assert!(tool(&["doctor"]).env("CXX", "no-such-c++").fails(1, &["C++ compiler"]).out.contains("MISSING"));
+    assert!(tool(&["doctor"]).ok().contains("cmake"));
+}
+
+#[test]
+fn bisect_prints_only_the_guilty_patches() {
+    let bisect = |script: &str| tool(&["bisect", "--", "sh", "-c", &format!("echo noise; {script}")]);
+    assert_eq!(bisect(r#"[ "$GGML_GLU_INPLACE" = 0 ]"#).ok(), "0008\n");
+    assert_eq!(bisect(r#"[ "$GGML_LF_FA_FP8" = 0 ] || [ "$LLAMA_SPEC_NGRAM_SHADOW" = 0 ]"#).ok(), "0002\n0014\n");
+    assert_eq!(bisect("true").fails(1, &["passes with all patches on"]).out, "");
+    assert_eq!(bisect("false").fails(1, &["fails with all patches off"]).out, "");
+    tool(&["bisect", "--", "no-such-program"]).fails(2, &["no-such-program"]);
+}
+
+#[test]
+fn clean_removes_only_what_is_ours_and_old_and_only_when_asked() {
+    let home = scratch();
+    let ours = ["models/smollm2-135m-Q8_0.gguf", "bases/pinned-f5e6915c28f1/LICENSE"];
+    let theirs = [
+        "models/mine.gguf",
+        "models/smollm2-135m-finetuned.gguf",
+        "builds/cpu-patched-12345678/notes",
+        "bases/fork/x",
+        "profiles.toml",
+    ];
+    ours.iter().chain(&theirs).for_each(|file| drop(write(home.path().join(file), "x")));
+    let clean = |args: &[&str]| tool(&["clean"]).args(args).env("LLAMA_OVERLAY_HOME", home.path()).ok();
+    let left = |files: &[&str]| files.iter().filter(|file| home.path().join(file).exists()).count();
+    assert!(clean(&["--days", "0"]).contains("smollm2-135m-Q8_0.gguf"));
+    clean(&["--remove"]);
+    assert_eq!(left(&ours), 2);
+    clean(&["--remove", "--days", "0"]);
+    assert_eq!((left(&ours), left(&theirs)), (0, theirs.len()));
+}
+
+#[test]
+fn completions_and_the_man_page_name_the_commands() {
+    let completions = tool(&["completions", "bash"]).ok();
+    let offered =
+        command("bash").args(["-c", "source /dev/stdin <<<\"$0\"; complete -p llama-overlay", &completions]).ok();
+    assert!(offered.contains("llama-overlay") && completions.contains("--skip-unfit"));
+    assert!(tool(&["man"]).ok().contains("bisect"));
+}
+
+#[test]
+fn a_new_patch_takes_the_next_number_and_fits_the_base() {
+    use lf_overlay::series::{Files, Series};
+    let folder = scratch();
+    write(folder.path().join("patches/series"), "0000-runtime\r\n");
+    let made = tool(&["new", "Fast RoPE"]).current_dir(folder.path().join("patches")).path();
+    assert!(made.ends_with("patches/0001-fast-rope"));
+    tool(&["new", "fast-rope"]).current_dir(folder.path()).fails(2, &["already"]);
+    tool(&["new", "../x"]).current_dir(folder.path()).fails(2, &["cannot name"]);
+
+    fs::create_dir(folder.path().join("patches/0000-runtime")).unwrap();
+    fs::copy(checkout("patches/0000-runtime/patch.toml"), folder.path().join("patches/0000-runtime/patch.toml"))
+        .unwrap();
+    let files: Files =
+        files_of(folder.path()).into_iter().map(|(path, bytes)| (path, String::from_utf8(bytes).unwrap())).collect();
+    let series = Series::parse(files).unwrap();
+    let plan = lf_overlay::plan::Plan::new(&series, &series.select(None).unwrap(), lf_oracle::base());
+    assert!(plan.files(2)["ggml/src/ggml-cpu/ggml-cpu.cpp"].contains("ggml_lf_fast_rope(cgraph->n_nodes);"));
+}

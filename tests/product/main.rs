@@ -1,0 +1,12 @@
+//! The tool and the server that it builds, used as a user would. One binary, so that the tests share their builds.
+
+mod bases;
+mod commands;
+mod guard;
+mod hybrid;
+mod measuring;
+mod models;
+mod serving;
+mod speculation;
+mod support;
+mod switches;

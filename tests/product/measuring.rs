@@ -1,0 +1,215 @@
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use lf_bench::report::Report;
+use lf_bench::tune::Tuned;
+use lf_overlay::store::Stored;
+use serde_json::{Value, json};
+
+use crate::support::server::Server;
+use crate::support::*;
+
+/// A bench or verify of a few seconds on the small hybrid model.
+fn small(args: &[&str]) -> Command {
+    stock();
+    let mut command = tool(args);
+    command.args(["-t", "1", "-d", "64", "-b", "32"]);
+    if !args.contains(&"-m") {
+        command.args(["-m", synthetic::hybrid()]);
+    }
+    command
+}
+
+fn planted(fault: &str, mut command: Command) -> Command {
+    // LD_PRELOAD cannot hold a space, so this is not in a scratch folder.
+    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("plant-{fault}.so"));
+    compile("tests/product/plant.c", &["-shared", "-fPIC"], &library);
+    command.env("LD_PRELOAD", library).env("LF_PLANT", fault);
+    command
+}
+
+fn status_of<'a>(checks: &'a Value, id: &str) -> Vec<&'a str> {
+    checks["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|check| check["id"] == id)
+        .map(|check| check["status"].as_str().unwrap())
+        .collect()
+}
+
+#[test]
+fn verify_passes_on_a_real_model_and_leaves_what_never_ran_unchecked() {
+    stock();
+    // The user's own switches must reach neither side.
+    let checks = tool(&["verify", "--json", "-m", "smollm2-135m", "-t", "1"])
+        .env("GGML_LF_FA_FP8", "0")
+        .env("GGML_CUDA_MMVK", "4")
+        .json();
+    for id in ["0001", "0002", "0005", "0006", "0008", "0009", "0012"] {
+        assert_eq!(status_of(&checks, id), ["passed"], "{id}: {checks:#}");
+    }
+    assert_eq!([status_of(&checks, "off"), status_of(&checks, "all")], [["passed"; 2]; 2]);
+    assert_eq!([status_of(&checks, "0003"), status_of(&checks, "0013")], [["unchecked"]; 2]);
+}
+
+#[test]
+fn a_planted_wrong_kernel_or_nan_fails_verify_by_name() {
+    for (fault, cause) in [("wrong", "over its budget"), ("nan", "NaN")] {
+        let ran = planted(fault, small(&["verify", "--json"])).fails(1, &["checks failed: 0009", cause]);
+        let checks = serde_json::from_str(&ran.out).unwrap();
+        assert_eq!([status_of(&checks, "0002"), status_of(&checks, "0009")], [["passed"], ["failed"]]);
+    }
+}
+
+#[test]
+fn stock_against_stock_has_a_kld_of_exactly_0() {
+    let row = &small(&["bench", "--quick", "--json", "--stock"]).json()["defaults"];
+    assert!(
+        row["kld"] == 0.0 && row["kld_prompt"] == 0.0 && row["top1"] == 1.0 && row["kld_floor"].as_f64() > Some(0.0),
+        "{row}"
+    );
+}
+
+#[test]
+fn a_patch_that_cannot_run_is_never_ran_with_its_own_reason() {
+    let report = small(&["bench", "--quick", "--json", "--patch", "2,12", "--cache-type", "F16"]).json();
+    for (row, reason) in report["patches"].as_array().unwrap().iter().zip(["kv_type", "--draft-model"]) {
+        assert!(
+            row["verdict"] == "never-ran"
+                && row["ran"] == 0
+                && row["speedup"].is_null()
+                && row["reason"].as_str().unwrap().contains(reason),
+            "{row}"
+        );
+    }
+}
+
+#[test]
+fn a_run_that_crashes_or_hangs_is_named_and_loses_no_other_row() {
+    for (fault, cause) in [("crash", "SIGABRT"), ("hang", "did not end within")] {
+        let ran = planted(fault, small(&["bench", "--quick", "--json", "--patch", "0001,0009,0012", "--timeout", "8"]))
+            .fails(1, &["runs failed: 0009", cause]);
+        let report: Value = serde_json::from_str(&ran.out).unwrap();
+        assert_eq!(
+            (&report["patches"][0]["id"], &report["patches"][1]["id"], &report["failures"][0]["patch"]),
+            (&json!("0001"), &json!("0012"), &json!("0009"))
+        );
+    }
+}
+
+#[test]
+fn bad_input_is_named() {
+    let folder = scratch();
+    let text = |content: &str| write(folder.path().join("my text.txt"), content);
+    small(&["bench", "--text", &text("\u{feff} \r\n")]).fails(2, &["my text.txt", "empty"]);
+    small(&["bench", "--text", &text("Too short.")]).fails(2, &["my text.txt", "has 3 tokens"]);
+    small(&["bench", "--patch", "0010"]).fails(2, &["0010"]);
+    small(&["bench", "--peer", folder.path().to_str().unwrap()]).fails(2, &["no llama-bench"]);
+}
+
+#[test]
+fn a_report_with_a_peer_keeps_a_models_name_as_text_and_reads_a_windows_text() {
+    let folder = scratch();
+    let model = folder.path().join("a|b <i>&[x](y).gguf");
+    fs::copy(synthetic::hybrid(), &model).unwrap();
+    let text = fs::read_to_string(checkout("LICENSE")).unwrap().repeat(3);
+    let bench = |text: &str, args: &[&str]| {
+        let text = write(folder.path().join("text"), text);
+        small(
+            &[&["bench", "--quick", "--json", "--patch", "0009", "-m", model.to_str().unwrap(), "--text", &text], args]
+                .concat(),
+        )
+        .json()
+    };
+    let out = folder.path().join("out");
+    let report =
+        bench(&text, &["--out", out.to_str().unwrap(), "--peer", stock().to_str().unwrap(), "--peer-args", "--poll 0"]);
+    let row = &report["patches"][0];
+    assert!(
+        row["ran"].as_u64() > Some(0)
+            && row["speedup_ci"][0].as_f64() < row["speedup_ci"][1].as_f64()
+            && row["peer"]["speedup"].as_f64() > Some(0.0),
+        "{row}"
+    );
+    let read = |name: &str| fs::read_to_string(out.join(name)).unwrap();
+    assert!(read("report.md").contains(r"a\|b \<i\>\&\[x\](y).gguf") && read("report.md").contains("against peer"));
+    assert!(
+        ["speed-kld.svg", "speed-depth.svg"].iter().all(|name| read(name).contains("a|b &lt;i&gt;&amp;[x](y).gguf"))
+    );
+    assert_eq!(bench(&format!("\u{feff}{}", text.replace('\n', "\r\n")), &[])["patches"][0]["kld"], row["kld"]);
+}
+
+#[test]
+fn stored_samples_of_each_format_open_whole() {
+    fn reopened<T: Stored>(name: &str) -> [Value; 2] {
+        let path = checkout("tests/samples").join(name);
+        [fs::read_to_string(&path).unwrap(), T::load(&path).unwrap().to_json()]
+            .map(|text| serde_json::from_str(&text).unwrap())
+    }
+    for [stored, read] in [reopened::<Report>("report-1.json"), reopened::<Tuned>("tuned-1.json")] {
+        assert_eq!(stored, read);
+    }
+}
+
+#[test]
+fn compare_shows_changes_and_refuses_other_machines_and_formats() {
+    let (folder, sample) = (scratch(), checkout("tests/samples/report-1.json"));
+    let compare = |change: fn(&mut Value)| {
+        let mut report: Value = serde_json::from_slice(&fs::read(&sample).unwrap()).unwrap();
+        change(&mut report);
+        tool(&[
+            "bench",
+            "--compare",
+            sample.to_str().unwrap(),
+            &write(folder.path().join("new.json"), report.to_string()),
+        ])
+    };
+    let changes =
+        compare(|report| (report["series"], report["patches"][0]["speedup_ci"]) = (json!("next"), json!([50.0, 60.0])))
+            .ok();
+    assert!(changes.contains("-> next") && changes.matches("gains more").count() == 1, "{changes}");
+    assert!(
+        !compare(|report| report["hardware"]["id"] = json!("other"))
+            .fails(2, &["different machines"])
+            .out
+            .contains("x (")
+    );
+    compare(|report| report["format"] = json!(2)).fails(2, &["new.json", "format 2"]);
+    compare(|report| report["patches"] = json!(3)).fails(2, &["new.json", "damaged"]);
+}
+
+#[test]
+fn serve_uses_what_tune_saved_only_on_its_own_machine() {
+    // A model of its own, so that no other test meets the result.
+    let model = synthetic::hybrid_with("hybrid-to-tune", [16, 1, 2]);
+    let path = small(&["tune", "-m", &model]).path();
+    let mut tuned = Tuned::load(&path).unwrap();
+    assert!(tuned.tried.len() >= 4 && tuned.tried.iter().all(|tried| !tried.kept || tried.ratio.speedup_ci[0] > 1.03));
+    assert!(!tuned.tried.iter().any(|tried| tried.change.contains("LENIENCE")));
+    let log = |env: &[(&str, &str)]| {
+        let mut serve = tool(&["serve", "-m", &model, "--"]);
+        serve.envs(env.iter().copied());
+        Server::start(serve).stop().log
+    };
+    (tuned.choice.switches, tuned.choice.ubatch) = ([("GGML_CUDA_MMVK".to_owned(), "3".to_owned())].into(), Some(128));
+    tuned.save(&path).unwrap();
+    let used = log(&[]);
+    assert!(
+        used.contains("using the tuned values")
+            && used.contains("-ub 128, as tuned")
+            && used.contains("mmvk on (cpu; GGML_CUDA_MMVK=3)"),
+        "{used}"
+    );
+    assert!(log(&[("GGML_LF_ALL", "0")]).contains("mmvk off"));
+    tuned.key.machine = "another".to_owned();
+    tuned.save(&path).unwrap();
+    assert!(!log(&[]).contains("tuned"));
+
+    fs::write(&path, "{").unwrap();
+    assert!(log(&[]).contains("is damaged"));
+    small(&["tune", "-m", &model]).fails(2, &["is damaged"]);
+    assert_eq!(fs::read_to_string(&path).unwrap(), "{");
+    fs::remove_file(path).unwrap();
+}

@@ -1,0 +1,30 @@
+// Preloaded into a bench's processes, this plants a fault in what the patched build computes. LF_PLANT names the fault.
+#define _GNU_SOURCE
+#include "ggml-cpu/ggml-cpu-impl.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+bool ggml_lf_cpu_compute(const struct ggml_compute_params * params, const struct ggml_tensor * node) {
+    static bool (*real)(const struct ggml_compute_params *, const struct ggml_tensor *);
+    static const char * plant;
+    if (!real) {
+        plant = getenv("LF_PLANT");
+        real  = dlsym(dlopen("libggml-lf.so", RTLD_NOW | RTLD_NOLOAD), "ggml_lf_cpu_compute");
+    }
+    const bool ran = real(params, node);
+    // Only 0009 takes attention for fewer than 32 rows.
+    if (ran && node->op == GGML_OP_FLASH_ATTN_EXT && node->ne[2] < 32) {
+        float * out = node->data;
+        for (int64_t i = 0; i < node->ne[0] * node->ne[1] * node->ne[2]; i++) {
+            out[i] = !strcmp(plant, "wrong") ? 0.9f * out[i] : !strcmp(plant, "nan") ? NAN : out[i];
+        }
+        if (!strcmp(plant, "crash")) {
+            abort();
+        }
+        while (!strcmp(plant, "hang")) {
+            pause();
+        }
+    }
+    return ran;
+}

@@ -1,0 +1,201 @@
+//! Small random models with SmolLM2's vocabulary.
+//!
+//! The hybrid says its favourite word about three times in four, by a rule that depends on its whole state, and the
+//! drafters always guess that word. So drafts are accepted wholly, partly and not at all.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use fastrand::Rng;
+use lf_models::gguf::{self, Header, Tensor, Value};
+
+const WIDTH: usize = 64;
+const HEAD: usize = 32;
+const VOCABULARY: usize = 49152;
+/// The words that the hybrid can say, its favourite first.
+const WORDS: std::ops::Range<usize> = 1000..1012;
+
+/// A recurrent layer's head size, key heads and value heads.
+pub type StateShape = [usize; 3];
+
+struct Writer {
+    architecture: &'static str,
+    metadata: Vec<(String, Value)>,
+    tensors: Vec<Tensor<'static>>,
+    random: Rng,
+}
+
+impl Writer {
+    fn new(architecture: &'static str, layers: usize) -> Self {
+        let tokenizer = Header::read(Path::new(&super::model("smollm2-135m"))).unwrap().metadata;
+        let mut metadata: Vec<_> = tokenizer.into_iter().filter(|(key, _)| key.starts_with("tokenizer.")).collect();
+        metadata.push(("general.architecture".to_owned(), architecture.into()));
+        metadata.push((format!("{architecture}.attention.layer_norm_rms_epsilon"), Value::F32(1e-6)));
+        let mut writer = Self { architecture, metadata, tensors: Vec::new(), random: Rng::with_seed(5) };
+        writer.sizes(&[
+            ("block_count", layers),
+            ("context_length", 8192),
+            ("embedding_length", WIDTH),
+            ("feed_forward_length", WIDTH),
+        ]);
+        writer.sizes(&[
+            ("attention.head_count", 2),
+            ("attention.head_count_kv", 1),
+            ("attention.key_length", HEAD),
+            ("attention.value_length", HEAD),
+        ]);
+        writer.constant("output_norm.weight", &[WIDTH], 1.0);
+        // The first dimension is the same for every token and no layer writes to it, so it acts as a bias.
+        writer.tensor("token_embd.weight", &[WIDTH, VOCABULARY], |random, _, column| match (column, architecture) {
+            (0, _) => 8.0,
+            (_, "dflash") => 0.0,
+            _ => normal(random),
+        });
+        writer.tensor("output.weight", &[WIDTH, VOCABULARY], |random, word, column| match column {
+            0 if word == WORDS.start => 12.0,
+            0 if WORDS.contains(&word) => 8.0,
+            1.. if WORDS.contains(&word) && word != WORDS.start => 0.62 * normal(random),
+            _ => 0.0,
+        });
+        writer
+    }
+
+    fn sizes(&mut self, sizes: &[(&str, usize)]) {
+        self.metadata
+            .extend(sizes.iter().map(|(key, size)| (format!("{}.{key}", self.architecture), Value::U32(*size as u32))));
+    }
+
+    fn list(&mut self, key: &str, values: &[i32]) {
+        self.metadata.push((
+            format!("{}.{key}", self.architecture),
+            Value::Array(values.iter().copied().map(Value::I32).collect()),
+        ));
+    }
+
+    /// `value` gets the row and the column.
+    fn tensor(&mut self, name: &str, shape: &[usize], value: impl Fn(&mut Rng, usize, usize) -> f32) {
+        let data = (0..shape.iter().product())
+            .flat_map(|index: usize| value(&mut self.random, index / shape[0], index % shape[0]).to_le_bytes())
+            .collect();
+        self.tensors.push(Tensor {
+            name: name.to_owned(),
+            shape: shape.iter().map(|size| *size as u64).collect(),
+            type_id: gguf::F32,
+            data,
+        });
+    }
+
+    fn constant(&mut self, name: &str, shape: &[usize], value: f32) {
+        self.tensor(name, shape, |_, _, _| value);
+    }
+
+    /// Its first row is zero.
+    fn matrix(&mut self, name: &str, shape: [usize; 2], gain: f32) {
+        self.tensor(
+            name,
+            &shape,
+            |random, row, _| if row == 0 { 0.0 } else { gain * normal(random) / (shape[0] as f32).sqrt() },
+        );
+    }
+
+    fn attention(&mut self, layer: usize, query_width: usize, gain: f32) {
+        for (name, shape) in
+            [("q", [WIDTH, query_width]), ("k", [WIDTH, HEAD]), ("v", [WIDTH, HEAD]), ("output", [2 * HEAD, WIDTH])]
+        {
+            self.matrix(&format!("blk.{layer}.attn_{name}.weight"), shape, gain);
+        }
+        ["q", "k"].iter().for_each(|name| self.constant(&format!("blk.{layer}.attn_{name}_norm.weight"), &[HEAD], 3.0));
+    }
+
+    fn feed_forward(&mut self, layer: usize, norm: &str, gain: f32) {
+        ["attn_norm", norm].iter().for_each(|name| self.constant(&format!("blk.{layer}.{name}.weight"), &[WIDTH], 1.0));
+        ["gate", "up", "down"]
+            .iter()
+            .for_each(|name| self.matrix(&format!("blk.{layer}.ffn_{name}.weight"), [WIDTH, WIDTH], gain));
+    }
+
+    fn save(self, name: &str) -> String {
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.gguf"));
+        gguf::write(&path, &self.metadata, &self.tensors).unwrap();
+        path.display().to_string()
+    }
+}
+
+fn normal(random: &mut Rng) -> f32 {
+    2.0 * (random.f32() + random.f32() + random.f32() - 1.5)
+}
+
+/// A qwen35 of three recurrent layers and one of attention.
+pub fn hybrid_with(name: &str, [size, key_heads, value_heads]: StateShape) -> String {
+    let (values, channels) = (size * value_heads, size * (2 * key_heads + value_heads));
+    let mut model = Writer::new("qwen35", 4);
+    model.sizes(&[
+        ("ssm.conv_kernel", 4),
+        ("ssm.inner_size", values),
+        ("ssm.state_size", size),
+        ("ssm.time_step_rank", value_heads),
+    ]);
+    model.sizes(&[("ssm.group_count", key_heads), ("rope.dimension_count", HEAD)]);
+    model.list("rope.dimension_sections", &[6, 5, 5, 0]);
+    for layer in 0..3 {
+        let named = |name: &str| format!("blk.{layer}.{name}");
+        let matrices = [
+            ("attn_qkv", [WIDTH, channels]),
+            ("attn_gate", [WIDTH, values]),
+            ("ssm_conv1d", [4, channels]),
+            ("ssm_out", [values, WIDTH]),
+        ];
+        let gates = [("ssm_beta", [WIDTH, value_heads]), ("ssm_alpha", [WIDTH, value_heads])];
+        matrices
+            .iter()
+            .chain(&gates)
+            .for_each(|(name, shape)| model.matrix(&named(&format!("{name}.weight")), *shape, 1.0));
+        model.constant(&named("ssm_dt.bias"), &[value_heads], 0.0);
+        model.constant(&named("ssm_a"), &[value_heads], -0.05);
+        model.constant(&named("ssm_norm.weight"), &[size], 1.0);
+        model.feed_forward(layer, "post_attention_norm", 0.5);
+    }
+    model.attention(3, 4 * HEAD, 2.0);
+    model.feed_forward(3, "post_attention_norm", 1.0);
+    model.save(name)
+}
+
+pub fn hybrid() -> &'static str {
+    static PATH: LazyLock<String> = LazyLock::new(|| hybrid_with("hybrid", [16, 2, 4]));
+    &PATH
+}
+
+fn drafter(second_version: bool) -> String {
+    let mut model = Writer::new("dflash", 1);
+    model.metadata.push(("tokenizer.ggml.mask_token_id".to_owned(), Value::U32(16)));
+    model.sizes(&[("block_size", 16)]);
+    model.list("target_layers", &[1]);
+    model.matrix("fc.weight", [WIDTH, WIDTH], 1.0);
+    model.constant("enc.output_norm.weight", &[WIDTH], 1.0);
+    model.attention(0, 2 * HEAD, 0.0);
+    model.feed_forward(0, "ffn_norm", 0.0);
+    if second_version {
+        let (rank, kernel, group) = (8, 2, 16);
+        model.sizes(&[
+            ("conv_kernel_size", kernel),
+            ("conv_group_size", group),
+            ("selector_rank", rank),
+            ("selector_top_k", 4),
+        ]);
+        ["predecessor", "successor"]
+            .iter()
+            .for_each(|name| model.constant(&format!("selector_{name}.weight"), &[rank, VOCABULARY], 0.0));
+        model.constant("selector_hidden.weight", &[WIDTH, rank], 0.0);
+        for part in ["attn", "ffn"] {
+            model.constant(&format!("blk.0.{part}_conv_base"), &[WIDTH, kernel, 2], 0.5);
+            model.constant(&format!("blk.0.{part}_conv_proj.weight"), &[WIDTH, 2 * kernel * WIDTH / group], 0.0);
+        }
+    }
+    model.save(if second_version { "dflash2" } else { "dflash" })
+}
+
+/// DFlash and DFlash2.
+pub fn drafters() -> &'static [String; 2] {
+    static PATHS: LazyLock<[String; 2]> = LazyLock::new(|| [false, true].map(drafter));
+    &PATHS
+}

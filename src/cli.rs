@@ -246,7 +246,7 @@ pub struct MeasureArgs {
 
 #[derive(Args)]
 pub struct BenchArgs {
-    /// Only these patches, as in 0002,0009; `all` is the row of all defaults against stock
+    /// Only these patches, as in 0002,0009; `all` is all defaults against stock, and `depths` the same at four depths
     #[arg(long, value_name = "IDS", value_delimiter = ',')]
     pub patch: Option<Vec<String>>,
     /// Smaller sizes and fewer runs, for wider intervals

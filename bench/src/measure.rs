@@ -18,6 +18,9 @@ pub const DEFAULTS_BUDGET: f64 = 1.5;
 /// The cache type that `serve` chooses.
 pub const SERVED_CACHE: &str = "q8_0";
 
+/// A KLD below this is only the order of f32 additions, and no floor.
+const F32_NOISE: f64 = 1e-10;
+
 #[derive(Debug, Clone, Default)]
 pub struct Sample {
     pub tokens_per_second: f64,
@@ -109,11 +112,13 @@ impl<'r, 'a> Meter<'r, 'a> {
     /// What a harmless change of rounding gives: stock with flash attention off, against on.
     pub fn floor(&self) -> Result<Divergence> {
         let stock = Sides::stock(self.rig.stock);
-        let floor = self.diverge(&stock, "f16", "f16", |job| Job { flash_attention: false, ..job })?.0;
-        if floor.decode.mean > 0.0 && floor.prompt.mean > 0.0 {
-            return Ok(floor);
+        // Where that changes nothing, as in an f32 model or one with no attention, another change is tried.
+        for (cache, flash_attention) in [("f16", false), ("f32", true)] {
+            let floor = self.diverge(&stock, cache, "f16", |job| Job { flash_attention, ..job })?.0;
+            if floor.decode.mean.min(floor.prompt.mean) > F32_NOISE {
+                return Ok(floor);
+            }
         }
-        // That changed nothing, as in a model with no attention. Another batch size takes other kernels.
         Ok(self.diverge(&stock, "f16", "f16", |job| Job { batch: 17, ..job })?.0)
     }
 
@@ -149,11 +154,6 @@ impl<'r, 'a> Meter<'r, 'a> {
             outcome.divergence.ok_or_else(|| Error::failed(format!("the run of {} gave no logits", side.label)))?;
         self.divergences.borrow_mut().insert(key, (divergence, traces.clone()));
         Ok((divergence, traces))
-    }
-
-    /// A numeric patch's budget on the device in use; 0 for an exact patch.
-    pub fn budget(&self, manifest: &Manifest) -> f64 {
-        manifest.gpu_kld_budget.filter(|_| self.rig.options.gpu_layers != 0).or(manifest.kld_budget).unwrap_or(0.0)
     }
 
     /// The floor for runs with `cache`. A quantized cache rounds again whatever changed before it, so a harmless change

@@ -94,7 +94,7 @@ impl<'r> Run<'r, '_> {
         let replies_differ;
         (row.alone, row.peer, replies_differ) = self.compare(&alone, scenario, cache, with_all)?;
         if has_logits {
-            let budget = (manifest.class != Class::Behavioural).then(|| self.meter.budget(manifest));
+            let budget = (manifest.class != Class::Behavioural).then(|| manifest.kld_budget.unwrap_or(0.0));
             row.reason = self.add_kld(&mut row.alone, &alone[1], cache, budget)?;
         } else if replies_differ && matches!(manifest.class, Class::Exact | Class::ExactText) {
             row.reason = Some("the replies differ with the patch on".to_owned());
@@ -191,13 +191,14 @@ impl<'r> Run<'r, '_> {
         let rig = self.meter.rig;
         let sides = [Sides::stock(rig.stock), rig.sides.defaults()];
         let cache = rig.options.cache.as_deref().unwrap_or(SERVED_CACHE);
+        let deepest = rig.options.sizes.depth;
         let mut points = Vec::new();
         for (name, work) in [
             ("prefill", Work::Prefill { at_depth: true }),
             ("8 rows", Work::Verify { rows: 8 }),
             ("decode", Work::Verify { rows: 1 }),
         ] {
-            for depth in [0, rig.options.sizes.depth / 2, rig.options.sizes.depth] {
+            for depth in [0, deepest / 16, deepest / 2, deepest] {
                 let speeds = abba(2, 1..=1, 1.0, |index| {
                     let job = self.meter.timed_job(&sides[index], &work, cache, depth)?;
                     self.meter.time(&sides[index], &job).map(|sample| sample.tokens_per_second)

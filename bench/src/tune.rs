@@ -180,9 +180,7 @@ fn trials(rig: &Rig<'_>, series: &Series, hardware: &Hardware) -> Vec<(Change, W
         patch.manifest.class != Class::Behavioural && rig.build().record.patches.contains(&patch.manifest.id)
     };
     for trial in series.numbered().iter().filter(is_tunable).flat_map(|patch| &patch.manifest.trials) {
-        if on_gpu || !trial.gpu_only {
-            trials.push((Change::Switches(trial.set.clone()), trial.work.clone()));
-        }
+        trials.push((Change::Switches(trial.set.clone()), trial.work.clone()));
     }
     let usual = rig.options.threads;
     let mut counts = vec![hardware.cores, usual - 1, usual * 3 / 4, usual / 2];

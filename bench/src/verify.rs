@@ -104,5 +104,5 @@ fn check_patch<'r>(meter: &Meter<'r, '_>, manifest: &Manifest, scenario: &'r Sce
     if traces.ran(id) == 0 {
         return never_ran(traces.why_not(id));
     }
-    Ok(judge(&found, &meter.floor_for(cache)?, meter.budget(manifest)))
+    Ok(judge(&found, &meter.floor_for(cache)?, manifest.kld_budget.unwrap_or(0.0)))
 }

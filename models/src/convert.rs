@@ -116,6 +116,7 @@ fn model_metadata(name: &str, config: &Config) -> Vec<(String, Value)> {
         ("general.architecture", "llama".into()),
         ("general.type", "model".into()),
         ("general.name", name.into()),
+        ("general.size_label", name.split('-').nth(1).unwrap_or_default().into()),
         ("general.license", "apache-2.0".into()),
         ("general.file_type", Value::U32(MOSTLY_BF16)),
         ("general.quantization_version", Value::U32(2)),
@@ -155,6 +156,7 @@ fn tokenizer_metadata(checkpoint: &Path) -> Result<Vec<(String, Value)>> {
         ("ggml.padding_token_id", id(&config.pad_token)),
         ("ggml.add_space_prefix", Value::Bool(false)),
         ("ggml.add_bos_token", Value::Bool(false)),
+        ("ggml.clean_spaces", Value::Bool(false)),
         ("chat_template", config.chat_template.as_str().into()),
     ];
     Ok(metadata.map(|(key, value)| (format!("tokenizer.{key}"), value)).into())

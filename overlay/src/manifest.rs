@@ -16,8 +16,6 @@ pub struct Manifest {
     pub until: String,
     /// A numeric patch's largest mean KLD, as a multiple of the floor.
     pub kld_budget: Option<f64>,
-    /// The same on a GPU, where a patch may round more coarsely.
-    pub gpu_kld_budget: Option<f64>,
     #[serde(default)]
     pub depends: Vec<String>,
     #[serde(default)]
@@ -160,8 +158,6 @@ pub struct Scenario {
 pub struct Trial {
     pub set: BTreeMap<String, String>,
     pub work: Work,
-    #[serde(default)]
-    pub gpu_only: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

@@ -109,7 +109,7 @@ pub trait Stored: Serialize + DeserializeOwned {
     }
 }
 
-/// An exclusive lock on a path, held until this value and every process that inherited it are gone.
+/// An exclusive lock on a path, held until this value is dropped or, after a kill, until its last child ends.
 #[derive(Debug)]
 pub struct Lock(File);
 
@@ -142,6 +142,13 @@ impl Lock {
     /// The lock as a child's standard input, so that it outlives a kill of this process for as long as the child does.
     pub fn for_child(&self) -> std::process::Stdio {
         self.0.try_clone().map_or_else(|_| std::process::Stdio::null(), Into::into)
+    }
+}
+
+impl Drop for Lock {
+    /// Closing is not enough while a process that another thread has just forked still shares the file.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }
 

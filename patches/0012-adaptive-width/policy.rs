@@ -2,11 +2,14 @@
 
 use std::ops::RangeInclusive;
 
-/// What a round's evidence is still worth after the next round.
-const DECAY: f64 = 0.94;
+/// What a position's evidence is still worth after a round that tries the position, and after one that does not.
+const DECAY: f64 = 0.9;
+const IDLE_DECAY: f64 = 0.95;
+/// The estimate over all positions forgets faster, so that it leads when the text changes.
+const POOL_DECAY: f64 = 0.85;
 /// How many observations the estimate over all positions counts for at each position. A position that has not been
 /// tried for a while goes back to that estimate.
-const POOL_WEIGHT: f64 = 4.0;
+const POOL_WEIGHT: f64 = 2.0;
 /// The acceptance that a new request is assumed to have, and how many observations that counts for.
 const PRIOR: f64 = 0.7;
 const PRIOR_WEIGHT: f64 = 2.0;
@@ -35,10 +38,21 @@ struct Record {
     tried: f64,
 }
 
+impl Record {
+    fn add(&mut self, decay: f64, accepted: usize, tried: usize) {
+        *self = Self { accepted: decay * self.accepted + accepted as f64, tried: decay * self.tried + tried as f64 };
+    }
+
+    fn estimate(self, prior: f64, weight: f64) -> f64 {
+        (self.accepted + prior * weight) / (self.tried + weight)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Policy {
     /// For each draft position, given that the earlier ones were accepted.
     records: Vec<Record>,
+    pool: Record,
     width: Option<usize>,
     rounds: u32,
 }
@@ -69,21 +83,23 @@ impl Policy {
     pub fn observe(&mut self, accepted: usize, rejected: bool) {
         let tried = accepted + usize::from(rejected);
         self.records.resize(self.records.len().max(tried), Record::default());
+        self.pool.add(POOL_DECAY, accepted, tried);
         for (position, record) in self.records.iter_mut().enumerate() {
-            record.accepted = DECAY * record.accepted + f64::from(position < accepted);
-            record.tried = DECAY * record.tried + f64::from(position < tried);
+            record.add(
+                if position < tried { DECAY } else { IDLE_DECAY },
+                usize::from(position < accepted),
+                usize::from(position < tried),
+            );
         }
     }
 
     /// The tokens that a step yields at widths 1, 2 and so on.
     fn expected_tokens(&self) -> impl Iterator<Item = f64> {
-        let total = |part: fn(&Record) -> f64| self.records.iter().map(part).sum::<f64>();
-        let pooled =
-            (total(|record| record.accepted) + PRIOR * PRIOR_WEIGHT) / (total(|record| record.tried) + PRIOR_WEIGHT);
+        let pooled = self.pool.estimate(PRIOR, PRIOR_WEIGHT);
         self.records.iter().copied().chain(std::iter::repeat(Record::default())).scan(
             (1.0, 1.0),
             move |(reached, tokens), record| {
-                *reached *= (record.accepted + pooled * POOL_WEIGHT) / (record.tried + POOL_WEIGHT);
+                *reached *= record.estimate(pooled, POOL_WEIGHT);
                 *tokens += *reached;
                 Some(*tokens)
             },

@@ -28,8 +28,8 @@ extern "C" fn ggml_lf_note_drafts(drafts: bool) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ggml_lf_note_context(flash_attention: bool, type_k: ggml_type, type_v: ggml_type) {
-    runtime::announce(Some(&Context { flash_attention, type_k, type_v }));
+extern "C" fn ggml_lf_note_context(flash_attention: bool, type_k: ggml_type, type_v: ggml_type, has_gpu: bool) {
+    runtime::announce(Some(&Context { flash_attention, type_k, type_v, has_gpu }));
 }
 
 #[unsafe(no_mangle)]

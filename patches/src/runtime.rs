@@ -15,6 +15,7 @@ pub struct Context {
     pub flash_attention: bool,
     pub type_k: ggml_type,
     pub type_v: ggml_type,
+    pub has_gpu: bool,
 }
 
 static SETTINGS: Lazy<Settings> = Lazy::new(|| Settings::from_env(&REGISTRY, &[]));
@@ -24,7 +25,7 @@ pub fn settings() -> &'static Settings {
     &SETTINGS
 }
 
-pub(crate) fn machine() -> MutexGuard<'static, Machine> {
+fn machine() -> MutexGuard<'static, Machine> {
     MACHINE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -56,7 +57,7 @@ pub(crate) fn refresh() {
 }
 
 /// Where the switches put a patch, less the places where this build cannot run it.
-pub(crate) fn placement(state: &State) -> Placement {
+fn placement(state: &State) -> Placement {
     let off = |why: &str| Placement { on: Vec::new(), why: why.to_owned() };
     if !state.patch.has_code() {
         return off("it has no code yet");
@@ -83,7 +84,10 @@ pub(crate) fn announce(context: Option<&Context>) {
     start();
     ANNOUNCED.call_once(|| {
         for state in STATES {
-            let Placement { on, why } = placement(state);
+            let Placement { on, mut why } = placement(state);
+            if context.is_some_and(|context| context.has_gpu) && state.patch.pending.contains(&Device::Gpu) {
+                why += "; it has no gpu code yet";
+            }
             let (id, name) = (state.patch.id, state.patch.name);
             if on.is_empty() {
                 log(format_args!("{id} {name} off ({why})"));

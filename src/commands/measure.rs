@@ -61,20 +61,21 @@ pub fn bench(app: &App, args: &BenchArgs) -> Result<()> {
         println!("{changes}");
         return verdict;
     }
-    let is_all = |id: &&String| id.trim().eq_ignore_ascii_case("all");
+    let is_word = |id: &str, word: &str| id.trim().eq_ignore_ascii_case(word);
+    let lists = |word: &str| args.patch.as_ref().map(|ids| ids.iter().any(|id| is_word(id, word)));
     let named = args
         .patch
         .iter()
         .flatten()
-        .filter(|id| !is_all(id))
+        .filter(|id| !is_word(id, "all") && !is_word(id, "depths"))
         .map(|id| Ok(app.series.find(id)?.id()))
         .collect::<Result<Vec<_>>>()?;
     let is_wanted = |id: &str| if args.patch.is_some() { named.contains(&id) } else { !args.measure.build.stock };
     let peer_args = split_words(args.peer_args.as_deref(), "--peer-args")?;
     let selection = Selection {
         patches: app.series.numbered().iter().filter(|patch| is_wanted(patch.id())).collect(),
-        defaults: args.patch.as_ref().is_none_or(|ids| ids.iter().any(|id| is_all(&id))),
-        depths: args.out.is_some(),
+        defaults: lists("all").unwrap_or(true),
+        depths: args.out.is_some() || lists("depths") == Some(true),
         peer: args.peer.as_deref().map(|bin| Peer::new(bin, peer_args)).transpose()?,
     };
     args.out.iter().try_for_each(|out| std::fs::create_dir_all(out).at("create", out).map_err(Error::into_input))?;

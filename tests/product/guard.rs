@@ -54,7 +54,7 @@ fn an_empty_answer_becomes_one_and_nothing_else_changes() {
     let length = on.post("/tokenize", &json!({"content": reasoning}))["tokens"].as_array().unwrap().len();
     let variants = [
         json!({"reasoning_budget_tokens": 100}),
-        json!({"reasoning_budget_tokens": length + 1}),
+        json!({"reasoning_budget_tokens": length + 2}),
         json!({"backend_sampling": true}),
     ];
     for (fields, reply) in variants.iter().zip(on.together(&variants, |fields| ask(&on, fields.clone()))) {

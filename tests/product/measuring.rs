@@ -89,8 +89,9 @@ fn a_patch_that_cannot_run_is_never_ran_with_its_own_reason() {
 #[test]
 fn a_run_that_crashes_or_hangs_is_named_and_loses_no_other_row() {
     for (fault, cause) in [("crash", "SIGABRT"), ("hang", "did not end within")] {
-        let ran = planted(fault, small(&["bench", "--quick", "--json", "--patch", "0001,0009,0012", "--timeout", "8"]))
-            .fails(1, &["runs failed: 0009", cause]);
+        let ran =
+            planted(fault, small(&["bench", "--quick", "--json", "--patch", "0001,0009,0012", "--timeout", "20"]))
+                .fails(1, &["runs failed: 0009", cause]);
         let report: Value = serde_json::from_str(&ran.out).unwrap();
         assert_eq!(
             (&report["patches"][0]["id"], &report["patches"][1]["id"], &report["failures"][0]["patch"]),

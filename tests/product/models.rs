@@ -10,8 +10,8 @@ use lf_overlay::store::sha256_hex;
 use crate::support::*;
 
 /// Of what the base's convert_hf_to_gguf.py writes for this model; `LF_CONVERTED=FILE` checks such a file in place of ours.
-const TENSORS_SHA256: &str = "TODO";
-const VOCABULARY_SHA256: &str = "TODO";
+const TENSORS_SHA256: &str = "c4c9b05bfee055aff32535a62c4e6ed6efdda5bafedbb5088229694377cbbfad";
+const VOCABULARY_SHA256: &str = "169d5ee30c21cb94eff7c95d26b185a5a3ad7ea3afae7e3c7e823e757df5118a";
 
 #[test]
 fn the_tensors_and_the_vocabulary_are_the_base_converters() {

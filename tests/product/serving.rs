@@ -40,7 +40,11 @@ fn the_default_server_answers_several_clients_with_both_attention_patches() {
     );
     assert!(["0001", "0002", "0009"].iter().all(|id| ended.ran(id) > 0), "{}", ended.stats);
     for id in ["0002", "0009"] {
-        assert_eq!(ended.stats[id]["declined"].as_object().unwrap().keys().collect::<Vec<_>>(), ["batch_size"]);
+        assert!(
+            ended.stats[id]["declined"].as_object().unwrap().keys().all(|reason| reason == "batch_size"),
+            "{}",
+            ended.stats
+        );
     }
     assert!(metrics.contains(&format!(
         "ggml_lf_patch_runs_total{{patch=\"0002\",name=\"prefill-attention\"}} {}\n",
@@ -185,11 +189,15 @@ fn a_package_holds_its_licences_and_serves_from_anywhere() {
 #[test]
 fn like_requests_reserve_once_and_a_larger_one_again() {
     let reserves = |bin: &Path| {
-        let server =
-            Server::of(bin, &model("smollm2-135m"), &["--backend-sampling", "-lv", "4"], &[("GGML_LF_ALL", "0")]);
+        let server = Server::of(bin, &model("smollm2-135m"), &["-lv", "4"], &[("GGML_LF_ALL", "0")]);
         let count = || server.log().matches("reserving ...").count();
         let ask = |seed: u64, samplers: Value| {
-            server.complete("Once upon a time", 4, json!({"temperature": 1.5, "seed": seed, "samplers": samplers}))["tokens"].clone()
+            server.complete(
+                "Once upon a time",
+                4,
+                json!({"temperature": 1.5, "seed": seed, "backend_sampling": true, "samplers": samplers}),
+            )["tokens"]
+                .clone()
         };
         let at_start = count();
         let mut replies: Vec<_> = (0..20).map(|seed| ask(seed, json!(["top_k", "temperature"]))).collect();

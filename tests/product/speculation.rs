@@ -137,7 +137,7 @@ fn the_sampled_distribution_is_the_models_at_1_and_never_above_p_over_l() {
     let program = folder.path().join("distribution");
     compile(
         "patches/0007-lenient-acceptance/tests/distribution.cpp",
-        &["-std=c++17", "-lllama-common", "-lllama", "-lggml-lf"],
+        &["-std=c++17", "-lllama-common", "-lllama", "-lggml-base", "-lggml-lf"],
         &program,
     );
     assert!(command(program).arg(synthetic::hybrid()).ok().contains("2 of 2 distributions are inside their bounds"));

@@ -3,7 +3,7 @@
 use comfy_table::{Table, presets};
 use lf_overlay::store::Stored;
 
-use super::{Comparison, Report, Row, printable};
+use super::{Comparison, DepthPoint, Report, Row, printable};
 
 const LEGEND: &str = "Speeds are ratios with their 95% interval. Alone: against GGML_LF_ALL=0. Without: the defaults with the \
     patch against the defaults without it. KLD is against stock, after the prefix and in the prompt, beside its floor.";
@@ -99,6 +99,24 @@ impl Report {
         )
     }
 
+    /// The rows, then the speeds by depth, for as many of the two as were measured.
+    fn tables(&self) -> impl Iterator<Item = (Vec<String>, Vec<Vec<String>>)> {
+        let point = |point: &DepthPoint| {
+            let [stock, defaults] = point.tokens_per_second;
+            vec![
+                point.work.clone(),
+                point.depth.to_string(),
+                format!("{stock:.1}"),
+                format!("{defaults:.1}"),
+                format!("{:.2}x", defaults / stock),
+            ]
+        };
+        let header = ["work", "depth", "stock, tokens/s", "defaults", "ratio"].map(str::to_owned).into();
+        [self.cells(), (header, self.depths.iter().map(point).collect())]
+            .into_iter()
+            .filter(|(_, rows)| !rows.is_empty())
+    }
+
     fn notes(&self) -> Vec<String> {
         let reasons =
             self.rows().filter_map(|row| Some(format!("{} {}: {}", row.id, row.verdict.name(), row.reason.as_ref()?)));
@@ -112,24 +130,31 @@ impl Report {
     }
 
     pub fn terminal(&self) -> String {
-        let (header, rows) = self.cells();
+        let tables: String = self.tables().map(|(header, rows)| plain_table(header, rows) + "\n\n").collect();
         let facts: String = self.facts().iter().map(|(name, fact)| format!("{name}: {}\n", printable(fact))).collect();
         let notes: String = self.notes().iter().map(|note| printable(note) + "\n").collect();
-        format!("{facts}\n{}\n\n{notes}{LEGEND}", plain_table(header, rows))
+        format!("{facts}\n{tables}{notes}{LEGEND}")
     }
 
     pub fn markdown(&self) -> String {
-        let (header, rows) = self.cells();
         let line = |cells: &Vec<String>| {
             format!("| {} |\n", cells.iter().map(|cell| escaped(cell)).collect::<Vec<_>>().join(" | "))
         };
         let facts: String = self.facts().iter().map(|(name, fact)| format!("- {name}: {}\n", escaped(fact))).collect();
-        let table = line(&header) + &"|---".repeat(header.len()) + "|\n" + &rows.iter().map(line).collect::<String>();
+        let table = |(header, rows): (Vec<String>, Vec<Vec<String>>)| {
+            format!(
+                "{}{}|\n{}\n",
+                line(&header),
+                "|---".repeat(header.len()),
+                rows.iter().map(line).collect::<String>()
+            )
+        };
+        let tables: String = self.tables().map(table).collect();
         let notes: String = self.notes().iter().map(|note| format!("- {}\n", escaped(note))).collect();
         let switches: String =
             self.switches.iter().map(|(name, value)| format!("- {}\n", escaped(&format!("{name}={value}")))).collect();
         format!(
-            "## llama-overlay bench\n\n{facts}- Report format: {}\n\n{table}\n{}\n\n{notes}\n\
+            "## llama-overlay bench\n\n{facts}- Report format: {}\n\n{tables}{}\n\n{notes}\n\
              <details><summary>Resolved switches</summary>\n\n{switches}\n</details>\n",
             Self::FORMAT,
             escaped(LEGEND),

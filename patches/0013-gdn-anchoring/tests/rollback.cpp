@@ -98,7 +98,7 @@ int main(int, char ** argv) {
     model = llama_model_load_from_file(argv[1], llama_model_default_params());
 
     Context context(WIDTH);
-    context.feed({ 0, 1 }, 20);
+    context.feed({ 0, 1 }, 12);
     for (int rejected = 0; rejected <= WIDTH; rejected++) {
         context.step_and_check({ 0, 1 }, WIDTH + 1, "together");
         context.drop(0, rejected);

@@ -54,7 +54,7 @@ impl Writer {
         writer.tensor("output.weight", &[WIDTH, VOCABULARY], |random, word, column| match column {
             0 if word == WORDS.start => 12.0,
             0 if WORDS.contains(&word) => 8.0,
-            1.. if WORDS.contains(&word) && word != WORDS.start => 0.62 * normal(random),
+            1.. if WORDS.contains(&word) && word != WORDS.start => 0.95 * normal(random),
             _ => 0.0,
         });
         writer

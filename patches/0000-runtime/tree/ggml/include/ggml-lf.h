@@ -45,7 +45,7 @@ void ggml_lf_note_interleaved(const void * q4_0, const void * q4_k, const void *
 // Call this before the first context is made.
 void ggml_lf_note_drafts(bool drafts);
 // The first call writes the start-up log.
-void ggml_lf_note_context(bool flash_attention, enum ggml_type type_k, enum ggml_type type_v);
+void ggml_lf_note_context(bool flash_attention, enum ggml_type type_k, enum ggml_type type_v, bool has_gpu);
 
 size_t ggml_lf_cpu_work_size(int n_threads, const struct ggml_tensor * node);
 // True if a patch computed the node.

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use super::mask::Cells;
 use super::softmax::Scores;
-use super::{BATCH, Row, Upcoming};
+use super::{BATCH, Row};
 
 /// The rows that share a conversion: with four registers each, 12 of the 16.
 const ROWS: usize = 3;
@@ -16,9 +16,9 @@ unsafe fn load(cell: *const u8, dimension: usize) -> __m256 {
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
-pub unsafe fn score(rows: &[Row], (keys, upcoming): (&Cells, Upcoming), size: usize, scores: &mut [Scores]) {
+pub unsafe fn score(rows: &[Row], keys: &Cells, size: usize, scores: &mut [Scores]) {
     for (index, cells) in keys.rows[..keys.count].as_chunks::<4>().0.iter().enumerate() {
-        cells.iter().for_each(|cell| upcoming.prefetch(*cell));
+        keys.prefetch_after(cells);
         for (rows, scores) in rows.chunks(ROWS).zip(scores.chunks_mut(ROWS)) {
             match rows.len() {
                 1 => score_cells::<1>(rows, cells, size, scores, 4 * index),
@@ -57,19 +57,13 @@ unsafe fn score_cells<const R: usize>(
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
-pub unsafe fn accumulate(
-    rows: &[Row],
-    (values, upcoming): (&Cells, Upcoming),
-    size: usize,
-    scores: &[Scores],
-    fades: &[f32; BATCH],
-) {
+pub unsafe fn accumulate(rows: &[Row], values: &Cells, size: usize, scores: &[Scores], fades: &[f32; BATCH]) {
     for (row, fade) in rows.iter().zip(fades) {
         std::slice::from_raw_parts_mut(row.state.values(), size).iter_mut().for_each(|value| *value *= fade);
     }
     // A few cells at a time, since a cache's stride can put all of a tile's rows into a few sets of the CPU's cache.
     for (index, cells) in values.rows[..values.count].as_chunks::<8>().0.iter().enumerate() {
-        cells.iter().for_each(|cell| upcoming.prefetch(*cell));
+        values.prefetch_after(cells);
         for (rows, scores) in rows.chunks(ROWS).zip(scores.chunks(ROWS)) {
             match rows.len() {
                 1 => add_cells::<1>(rows, cells, size, scores, 8 * index),

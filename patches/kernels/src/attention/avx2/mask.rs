@@ -30,6 +30,23 @@ pub struct Tile {
 pub struct Cells {
     pub rows: [*const u8; TILE],
     pub count: usize,
+    row_bytes: usize,
+    /// From a row to the one that most likely takes its place next.
+    to_next: usize,
+}
+
+impl Cells {
+    /// Prefetches the rows that follow `rows`, which are some of these.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub fn prefetch_after(&self, rows: &[*const u8]) {
+        for row in rows.iter().map(|row| row.wrapping_add(self.to_next)) {
+            for line in 0..self.row_bytes.div_ceil(64) {
+                _mm_prefetch::<_MM_HINT_T1>(row.wrapping_add(64 * line).cast());
+            }
+            _mm_prefetch::<_MM_HINT_T1>(row.wrapping_add(self.row_bytes - 1).cast());
+        }
+    }
 }
 
 impl Tile {
@@ -78,13 +95,26 @@ impl Tile {
         Some(Self { cells, count })
     }
 
+    /// The pair says how many cells and heads further on the next such rows lie.
     #[inline]
     #[target_feature(enable = "avx2")]
-    pub fn cells(&self, cache: &Cache, kv_head: usize, kv_sequence: usize) -> Cells {
+    pub fn cells(
+        &self,
+        cache: &Cache,
+        kv_head: usize,
+        kv_sequence: usize,
+        (cells_on, heads_on): (usize, usize),
+    ) -> Cells {
+        let to_next = (cells_on * cache.rows.strides[0]).wrapping_add(heads_on.wrapping_mul(cache.rows.strides[1]));
         let first = cache.rows.at(0, kv_head, kv_sequence);
         let row = |cell: i32| {
             if cell < 0 { EMPTY_CELL.as_ptr() } else { first.wrapping_add(cell as usize * cache.rows.strides[0]) }
         };
-        Cells { rows: std::array::from_fn(|column| row(self.cells[column])), count: self.count }
+        Cells {
+            rows: std::array::from_fn(|column| row(self.cells[column])),
+            count: self.count,
+            row_bytes: cache.kind.row_bytes(cache.head_size),
+            to_next,
+        }
     }
 }

@@ -34,6 +34,7 @@ struct Scratch {
     query_scales: *mut f32,
     states: *mut f32,
     masks: *mut TokenMask,
+    batch: *mut Row,
     scores: *mut Scores,
     keys: q8::Panel,
     values: q8::Panel,
@@ -59,6 +60,7 @@ impl Work {
                 query_scales: carver.take(plan.rows_per_item()),
                 states: carver.take(plan.rows_per_item() * State::floats(v.head_size)),
                 masks: carver.take(plan.tokens_per_item),
+                batch: carver.take(BATCH),
                 scores: carver.take(BATCH),
                 keys: q8::Panel::carve(carver, k.head_size),
                 values: q8::Panel::carve(carver, v.head_size),
@@ -128,36 +130,23 @@ unsafe fn attend(plan: &Plan<'_>, item: &Item, scratch: &mut Scratch) {
     for first in item.columns.clone().step_by(TILE) {
         let Some(tile) = mask::Tile::read(problem, item, first, scratch.masks) else { continue };
         for (index, kv_head) in item.kv_heads.clone().enumerate() {
-            let keys = tile.cells(k, kv_head, kv_sequence);
-            let values = tile.cells(v, kv_head, kv_sequence);
-            let upcoming = if kv_head + 1 < item.kv_heads.end {
-                Upcoming { offset: k.rows.strides[1], bytes: k.kind.row_bytes(k.head_size) }
-            } else {
-                let offset = (TILE * k.rows.strides[0]).wrapping_sub(index * k.rows.strides[1]);
-                Upcoming { offset, bytes: k.kind.row_bytes(k.head_size) }
-            };
-            let value_offset = if kv_head + 1 < item.kv_heads.end {
-                v.rows.strides[1]
-            } else {
-                (TILE * v.rows.strides[0]).wrapping_sub(index * v.rows.strides[1])
-            };
-            let upcoming_values = Upcoming { offset: value_offset, bytes: v.kind.row_bytes(v.head_size) };
+            // After the item's last head comes its first, a tile further on.
+            let next = if kv_head + 1 < item.kv_heads.end { (0, 1) } else { (TILE, index.wrapping_neg()) };
+            let [keys, values] = [k, v].map(|cache| tile.cells(cache, kv_head, kv_sequence, next));
             if k.kind == CacheType::Q8_0 {
-                scratch.keys.unpack_keys(&keys, upcoming);
+                scratch.keys.unpack_keys(&keys);
             }
             if v.kind == CacheType::Q8_0 {
-                scratch.values.unpack_values(&values, upcoming_values);
+                scratch.values.unpack_values(&values);
             }
-            let mut batch = [std::mem::MaybeUninit::<Row>::uninit(); BATCH];
-            let mut filled = 0;
-            let flush = |batch: &[std::mem::MaybeUninit<Row>], scratch: &Scratch| {
-                let rows = std::slice::from_raw_parts(batch.as_ptr().cast(), batch.len());
-                attend_rows(problem, rows, [(&keys, upcoming), (&values, upcoming_values)], scratch);
+            let flush = |count: usize| {
+                attend_rows(problem, std::slice::from_raw_parts(scratch.batch, count), &keys, &values, scratch)
             };
+            let mut filled = 0;
             for token in (0..item.tokens.len()).filter(|token| (*scratch.masks.add(*token)).sees_any) {
                 let first_slot = (index * item.tokens.len() + token) * plan.group;
                 for slot in first_slot..first_slot + plan.group {
-                    batch[filled].write(Row {
+                    scratch.batch.add(filled).write(Row {
                         query: queries.add(slot * query_bytes),
                         scale: *scratch.query_scales.add(slot) * problem.scale,
                         mask: scratch.masks.add(token),
@@ -165,42 +154,21 @@ unsafe fn attend(plan: &Plan<'_>, item: &Item, scratch: &mut Scratch) {
                     });
                     filled += 1;
                     if filled == BATCH {
-                        flush(&batch, scratch);
+                        flush(BATCH);
                         filled = 0;
                     }
                 }
             }
             if filled > 0 {
-                flush(&batch[..filled], scratch);
+                flush(filled);
             }
         }
     }
 }
 
-/// Where the rows that are read next most likely lie, from those that are read now.
-#[derive(Clone, Copy)]
-struct Upcoming {
-    offset: usize,
-    bytes: usize,
-}
-
-impl Upcoming {
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn prefetch(self, current: *const u8) {
-        let row = current.wrapping_add(self.offset);
-        let mut at = 0;
-        while at < self.bytes - 1 {
-            _mm_prefetch::<_MM_HINT_T1>(row.wrapping_add(at).cast());
-            at += 64;
-        }
-        _mm_prefetch::<_MM_HINT_T1>(row.wrapping_add(self.bytes - 1).cast());
-    }
-}
-
 #[target_feature(enable = "avx2,fma,f16c")]
-unsafe fn attend_rows(problem: &Problem, rows: &[Row], [keys, values]: [(&Cells, Upcoming); 2], scratch: &Scratch) {
-    let count = keys.0.count;
+unsafe fn attend_rows(problem: &Problem, rows: &[Row], keys: &Cells, values: &Cells, scratch: &Scratch) {
+    let count = keys.count;
     let scores = std::slice::from_raw_parts_mut(scratch.scores, rows.len());
     match problem.k.kind {
         CacheType::Q8_0 => scratch.keys.score(rows, count, scores),

@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 
 use super::mask::Cells;
 use super::softmax::Scores;
-use super::{BATCH, Row, Upcoming, max_of};
+use super::{BATCH, Row, max_of};
 use crate::attention::plan::TILE;
 use crate::words::{Words, in_order};
 
@@ -121,9 +121,9 @@ impl Panel {
 
     /// A lane is a cell. The steps take its dimensions as (0, 2), (1, 3), (4, 6) and so on.
     #[target_feature(enable = "avx2,fma,f16c")]
-    pub(super) unsafe fn unpack_keys(&mut self, cells: &Cells, upcoming: Upcoming) {
+    pub(super) unsafe fn unpack_keys(&mut self, cells: &Cells) {
         for (eighth, rows) in cells.rows[..cells.count].as_chunks::<8>().0.iter().enumerate() {
-            rows.iter().for_each(|row| upcoming.prefetch(*row));
+            cells.prefetch_after(rows);
             for block in 0..self.blocks {
                 self.unpack_scales(rows, block, 8 * eighth);
                 let steps = self.steps.add((eighth / 2 * self.blocks + block) * 16);
@@ -143,10 +143,10 @@ impl Panel {
     /// A lane is a dimension, in the order that the unpack instructions leave. The steps take the cells in the order in
     /// which packing leaves the weights.
     #[target_feature(enable = "avx2,fma,f16c")]
-    pub(super) unsafe fn unpack_values(&mut self, cells: &Cells, upcoming: Upcoming) {
+    pub(super) unsafe fn unpack_values(&mut self, cells: &Cells) {
         let mut poison = _mm256_setzero_ps();
         for (eighth, rows) in cells.rows[..cells.count].as_chunks::<8>().0.iter().enumerate() {
-            rows.iter().for_each(|row| upcoming.prefetch(*row));
+            cells.prefetch_after(rows);
             let mut largest = _mm256_setzero_ps();
             for block in 0..self.blocks {
                 let scales = self.unpack_scales(rows, block, 8 * eighth);

@@ -14,16 +14,13 @@ fn main() {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (state >> 33) as usize % below
     };
-    for (kind, layout) in
-        WeightType::ALL.into_iter().flat_map(|kind| [(kind, Layout::Rows), (kind, Layout::Interleaved)])
-    {
+    let forms = WeightType::ALL.into_iter().flat_map(|kind| [(kind, Layout::Rows), (kind, Layout::Interleaved)]);
+    for (kind, layout) in forms.filter(|(kind, layout)| kind.takes(*layout, 8, 256)) {
         let (mut checksum, mut finite) = (DefaultHasher::new(), 0);
         for _ in 0..40 {
             let rows = if layout == Layout::Rows { 1 + random(70) } else { 8 + 8 * random(8) };
             let (columns, tokens) = (kind.block().0 * (1 + random(512 / kind.block().0)), 1 + random(40));
-            if !kind.takes(layout, rows, columns) {
-                continue;
-            }
+
             let weights: Vec<u8> = (0..rows * kind.row_bytes(columns)).map(|_| random(256) as u8).collect();
             let values: Vec<f32> = (0..tokens * columns).map(|_| random(2001) as f32 / 1e3 - 1.0).collect();
             let mut out = vec![0f32; rows * tokens];

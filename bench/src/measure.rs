@@ -113,8 +113,9 @@ impl<'r, 'a> Meter<'r, 'a> {
     pub fn floor(&self) -> Result<Divergence> {
         let stock = Sides::stock(self.rig.stock);
         // Where that changes nothing, as in an f32 model or one with no attention, another change is tried.
-        for (cache, flash_attention) in [("f16", false), ("f32", true)] {
-            let floor = self.diverge(&stock, cache, "f16", |job| Job { flash_attention, ..job })?.0;
+        // Flash attention would round an f32 cache to f16.
+        for cache in ["f16", "f32"] {
+            let floor = self.diverge(&stock, cache, "f16", |job| Job { flash_attention: false, ..job })?.0;
             if floor.decode.mean.min(floor.prompt.mean) > F32_NOISE {
                 return Ok(floor);
             }

@@ -39,8 +39,8 @@ fn a_replay_gives_the_logits_that_snapshots_give() {
             .envs([("LLAMA_RS_ANCHOR", anchor), ("GGML_LF_STATS", "1")])
             .fails(0, &[])
     };
-    let (snapshots, anchored) = (run("0", "no copy"), run("1", "copy"));
-    assert_eq!([snapshots.out.trim(), anchored.out.trim()], ["46 steps are exact", "48 steps are exact"]);
+    let (snapshots, anchored) = (run("0", "common"), run("1", "all"));
+    assert_eq!([snapshots.out.trim(), anchored.out.trim()], ["46 steps are exact", "51 steps are exact"]);
     assert!(snapshots.err.contains("\"0013\": {\"ran\": 0,") && !anchored.err.contains("\"0013\": {\"ran\": 0,"));
 }
 

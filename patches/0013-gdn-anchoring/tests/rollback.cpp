@@ -1,6 +1,6 @@
 // Rolls a hybrid model back in many ways, and compares each next step's logits, bit for bit, with those of a context that
-// only ever saw the accepted tokens. With "copy" as the second argument it also copies a
-// sequence whose rollback is pending, which the base's snapshots get wrong.
+// only ever saw the accepted tokens. With "all" as the second argument it adds two cases that the base's snapshots get
+// wrong: a copy of a sequence whose rollback is pending, and a cell that moves before its rollback.
 #include "llama.h"
 
 #include <cstdio>
@@ -43,7 +43,7 @@ struct Context {
 
     ~Context() { llama_free(ctx); }
 
-    // One batch with `count` new tokens for each of `seqs`. Returns the logits of each sequence's last token.
+    // One batch with `count` new tokens for each time that `seqs` names a sequence. Returns the logits of each last token.
     std::vector<Logits> feed(const std::vector<int> & seqs, int count, const Tokens * given = nullptr) {
         llama_batch batch = llama_batch_init(count * seqs.size(), 0, 1);
         for (const int seq : seqs) {
@@ -131,7 +131,7 @@ int main(int, char ** argv) {
     context.drop(1, context.history[1].size());
     context.step_and_check({ 1 }, 4, "a removal");
 
-    if (strcmp(argv[2], "copy") == 0) {
+    if (strcmp(argv[2], "all") == 0) {
         context.feed({ 0, 1 }, 6);
         context.drop(0, 4);
         context.drop(1, 1);
@@ -139,6 +139,16 @@ int main(int, char ** argv) {
         context.history[1] = context.history[0];
         context.step_and_check({ 1 }, 2, "a copy");
         context.step_and_check({ 0 }, 2, "a copy's source");
+
+        // Sequence 0 gets the cell between the others', and ends its shorter draft a ubatch before they start.
+        Context moved(WIDTH);
+        for (const int seq : { 1, 0, 2 }) {
+            moved.feed({ seq }, 5);
+        }
+        moved.feed({ 0, 1, 1, 2, 2 }, 3);
+        moved.drop(0, 1);
+        moved.drop(2, 4);
+        moved.step_and_check({ 0, 1, 2 }, 2, "unequal drafts in cells that are out of order");
     }
     printf("%d steps are exact\n", n_checked);
 }

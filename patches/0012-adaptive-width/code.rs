@@ -15,7 +15,7 @@ use policy::{Cost, Policy};
 pub static CODE: Code = Code::NONE;
 
 /// What one more row of a verify batch costs on a CPU; docs/performance.md has the measurement.
-const CPU_ROW_COST: f64 = 0.16;
+const CPU_ROW_COST: f64 = 0.12;
 
 /// `struct ggml_lf_drafter`.
 #[repr(C)]

@@ -97,7 +97,7 @@ pub fn speed_against_depth(report: &Report) -> Result<String> {
             }
             chart
                 .configure_series_labels()
-                .position(SeriesLabelPosition::LowerLeft)
+                .position(SeriesLabelPosition::UpperRight)
                 .label_font((FONT, 15))
                 .background_style(WHITE)
                 .border_style(STOCK)

@@ -139,8 +139,13 @@ impl<'r> Run<'r, '_> {
             .and_then(|(peer, ours)| Some((peer, ours, peer.test(rig, &scenario.work, cache)?)));
         let mut last: [Sample; 2] = Default::default();
         let [least, most] = rig.options.sizes.blocks;
-        // Memory repeats exactly, so a memory patch needs speed only as a rough check.
-        let blocks = if scenario.judge == Judge::Memory { least - 1..=least - 1 } else { least..=most };
+        let blocks = match (scenario.judge, &scenario.work) {
+            // Memory repeats exactly, so a memory patch needs speed only as a rough check.
+            (Judge::Memory, _) => least - 1..=least - 1,
+            // A sample of the server takes several times as long as any other.
+            (_, Work::Server { .. }) => least..=most / 2,
+            _ => least..=most,
+        };
         let speeds = abba(if rival.is_some() { 4 } else { 2 }, blocks, 1.0, |index| match (index, &rival) {
             (2, Some((_, ours, test))) => llama_bench(rig, ours, &ours.build.bin(), test),
             (3, Some((peer, _, test))) => peer.speed(rig, test),

@@ -55,6 +55,8 @@ impl Server {
             assert!(server.child.try_wait().unwrap().is_none() && start.elapsed().as_secs() < 600, "{}", server.log());
             std::thread::sleep(Duration::from_millis(30));
         }
+        // The server is healthy before it handles signals. Its main loop, which answers this, starts after that.
+        server.get("/slots");
         server
     }
 

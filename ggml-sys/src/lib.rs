@@ -1,6 +1,6 @@
 //! Bindings to ggml and llama, and loading of a built library.
 
-#[allow(non_camel_case_types, non_upper_case_globals, unsafe_op_in_unsafe_fn, clippy::all, clippy::missing_safety_doc)]
+#[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, unsafe_op_in_unsafe_fn, clippy::all, clippy::missing_safety_doc)]
 #[rustfmt::skip]
 mod generated {
     #[cfg(feature = "load")]

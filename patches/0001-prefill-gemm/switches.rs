@@ -1,7 +1,7 @@
 use lf_switches::{Decision, Device, Gpu, Kind, Machine, Place, Settings, Switch};
 
 pub const DEVICES: &[Device] = &[Device::Cpu, Device::Gpu];
-pub const PENDING: &[Device] = &[Device::Gpu];
+pub const PENDING: &[Device] = &[];
 pub static SWITCHES: &[&Switch] =
     &[&KQ_BLAS, &FP8_KEEP, &DRAFT_UB, &MIN_T, &ALGOS, &CHUNK_MB, &LOG, &DIRECT, &CHECK, &SHARE];
 

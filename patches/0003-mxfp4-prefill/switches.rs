@@ -1,7 +1,7 @@
 use lf_switches::{Decision, Device, Kind, Machine, Place, Settings, Switch};
 
 pub const DEVICES: &[Device] = &[Device::Cpu, Device::Gpu];
-pub const PENDING: &[Device] = &[Device::Gpu];
+pub const PENDING: &[Device] = &[];
 pub static SWITCHES: &[&Switch] = &[&DIRECT, &MIN_T, &ALGOS, &LOG, &SHARE, &AMAX, &CONV, &CFG, &SPLITK];
 
 pub static DIRECT: Switch = Switch::main(

@@ -1,10 +1,13 @@
 //! Gated DeltaNet anchoring: the decisions. The graph and the memory are ggml's objects, so they are in `tree/src`.
 
 use super::STATE;
-use super::switches::ANCHOR;
+use super::switches::{ANCHOR, GDN_NT};
+use crate::cpu::PREFILL_ROWS;
+use crate::gpu::{self, Offer, Op, Path, Plan, Route, Tolerance};
+use crate::graph::Tensor;
 use crate::{Code, Decline, settings};
 
-pub static CODE: Code = Code::NONE;
+pub static CODE: Code = Code { gpu: Some(gpu::Rules::new(Op::GatedDeltaNet, takes_on_gpu)), ..Code::NONE };
 
 const DEVICE: Decline =
     Decline::because("device", "the anchor is off, since a recurrent layer is not on the CPU, CUDA or ROCm");
@@ -38,6 +41,24 @@ extern "C" fn ggml_lf_anchor_replay_length(pending: u32, batch_tokens: u32, snap
 #[unsafe(no_mangle)]
 extern "C" fn ggml_lf_anchor_count_batch() {
     STATE.ran();
+}
+
+fn takes_on_gpu(offer: &Offer<'_>) -> Result<Path, Decline> {
+    let values = offer.nodes[0].source(2).filter(|values| values.size(2) < PREFILL_ROWS).ok_or(Decline::BATCH_SIZE)?;
+    let snapshots = offer.nodes[0].op_params[0];
+    Ok(Path {
+        route: Route::Hints,
+        nodes: 1,
+        plan: Plan::default(),
+        variant: format!("{} heads of {}, {snapshots} states", values.size(1), values.size(0)),
+        tolerance: Tolerance::EXACT,
+        is_wanted: settings().is_set(&GDN_NT),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_lf_gdn_takes_hints() -> bool {
+    gpu::takes_hints()
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ const LEAF: ggml_op = 0;
 pub trait Tensor {
     fn source(&self, index: usize) -> Option<&ggml_tensor>;
     fn size(&self, dimension: usize) -> usize;
+    fn name(&self) -> String;
     /// Whether rows of `row_bytes` follow one another with no gap, through all outer dimensions.
     fn is_packed(&self, row_bytes: usize) -> bool;
 }
@@ -23,6 +24,11 @@ impl Tensor for ggml_tensor {
 
     fn size(&self, dimension: usize) -> usize {
         self.ne[dimension] as usize
+    }
+
+    fn name(&self) -> String {
+        // SAFETY: ggml ends every name.
+        unsafe { std::ffi::CStr::from_ptr(self.name.as_ptr()) }.to_string_lossy().into_owned()
     }
 
     fn is_packed(&self, row_bytes: usize) -> bool {

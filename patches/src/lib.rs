@@ -5,7 +5,9 @@
 
 mod abi;
 pub mod cpu;
+pub mod gpu;
 pub mod graph;
+pub mod nodes;
 mod report;
 mod runtime;
 pub mod sequences;

@@ -7,7 +7,7 @@ use ggml_sys::ggml_type;
 use lf_switches::{Device, Machine, Placement, Settings};
 use once_cell::sync::Lazy;
 
-use crate::{REGISTRY, STATES, State, cpu, report};
+use crate::{REGISTRY, STATES, State, cpu, gpu, report};
 
 /// The options of the first llama context.
 #[derive(Debug, Clone, Copy)]
@@ -54,6 +54,7 @@ pub(crate) fn change_machine(change: impl FnOnce(&mut Machine)) {
 
 pub(crate) fn refresh() {
     STATES.iter().for_each(|state| state.turn_on(&placement(state).on));
+    gpu::refresh(&machine());
 }
 
 /// Where the switches put a patch, less the places where this build cannot run it.

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use lf_switches::{Counters, Device, Patch, Settings};
 
-use crate::cpu;
 use crate::runtime::{self, Context, log};
+use crate::{cpu, gpu};
 
 /// What the runtime asks of a patch. A patch with hooks of its own needs none of it.
 pub struct Code {
@@ -13,10 +13,11 @@ pub struct Code {
     pub advise: fn(&Context) -> Option<String>,
     pub cpu_attention: Option<cpu::attention::Rule>,
     pub cpu_matmul: Option<cpu::matmul::Rules>,
+    pub gpu: Option<gpu::Rules>,
 }
 
 impl Code {
-    pub const NONE: Self = Self { advise: |_| None, cpu_attention: None, cpu_matmul: None };
+    pub const NONE: Self = Self { advise: |_| None, cpu_attention: None, cpu_matmul: None, gpu: None };
 }
 
 /// Why a patch left a call to stock.

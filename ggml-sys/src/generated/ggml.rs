@@ -47,6 +47,16 @@ pub struct GgmlApi {
         logit_softcap: f32,
     ) -> *mut ggml_tensor,
     pub ggml_flash_attn_ext_add_sinks: unsafe extern "C" fn(a: *mut ggml_tensor, sinks: *mut ggml_tensor),
+    pub ggml_gated_delta_net: unsafe extern "C" fn(
+        ctx: *mut ggml_context,
+        q: *mut ggml_tensor,
+        k: *mut ggml_tensor,
+        v: *mut ggml_tensor,
+        g: *mut ggml_tensor,
+        beta: *mut ggml_tensor,
+        state: *mut ggml_tensor,
+        K: i64,
+    ) -> *mut ggml_tensor,
     pub ggml_build_forward_expand: unsafe extern "C" fn(cgraph: *mut ggml_cgraph, tensor: *mut ggml_tensor),
     pub ggml_new_graph: unsafe extern "C" fn(ctx: *mut ggml_context) -> *mut ggml_cgraph,
     pub ggml_log_set: unsafe extern "C" fn(log_callback: ggml_log_callback, user_data: *mut ::std::os::raw::c_void),
@@ -103,6 +113,7 @@ impl GgmlApi {
         let ggml_flash_attn_ext = __library.get(b"ggml_flash_attn_ext\0").map(|sym| *sym)?;
         let ggml_flash_attn_ext_rows = __library.get(b"ggml_flash_attn_ext_rows\0").map(|sym| *sym)?;
         let ggml_flash_attn_ext_add_sinks = __library.get(b"ggml_flash_attn_ext_add_sinks\0").map(|sym| *sym)?;
+        let ggml_gated_delta_net = __library.get(b"ggml_gated_delta_net\0").map(|sym| *sym)?;
         let ggml_build_forward_expand = __library.get(b"ggml_build_forward_expand\0").map(|sym| *sym)?;
         let ggml_new_graph = __library.get(b"ggml_new_graph\0").map(|sym| *sym)?;
         let ggml_log_set = __library.get(b"ggml_log_set\0").map(|sym| *sym)?;
@@ -134,6 +145,7 @@ impl GgmlApi {
             ggml_flash_attn_ext,
             ggml_flash_attn_ext_rows,
             ggml_flash_attn_ext_add_sinks,
+            ggml_gated_delta_net,
             ggml_build_forward_expand,
             ggml_new_graph,
             ggml_log_set,
@@ -224,6 +236,19 @@ impl GgmlApi {
     }
     pub unsafe fn ggml_flash_attn_ext_add_sinks(&self, a: *mut ggml_tensor, sinks: *mut ggml_tensor) {
         (self.ggml_flash_attn_ext_add_sinks)(a, sinks)
+    }
+    pub unsafe fn ggml_gated_delta_net(
+        &self,
+        ctx: *mut ggml_context,
+        q: *mut ggml_tensor,
+        k: *mut ggml_tensor,
+        v: *mut ggml_tensor,
+        g: *mut ggml_tensor,
+        beta: *mut ggml_tensor,
+        state: *mut ggml_tensor,
+        K: i64,
+    ) -> *mut ggml_tensor {
+        (self.ggml_gated_delta_net)(ctx, q, k, v, g, beta, state, K)
     }
     pub unsafe fn ggml_build_forward_expand(&self, cgraph: *mut ggml_cgraph, tensor: *mut ggml_tensor) {
         (self.ggml_build_forward_expand)(cgraph, tensor)

@@ -1,29 +1,15 @@
-//! `FLASH_ATTN_EXT` on the CPU: reads the node, and runs the kernel for the first patch that takes it.
+//! `FLASH_ATTN_EXT` on the CPU: runs the kernel for the first patch that takes the node.
 
-use ggml_sys::{GGML_TYPE_F16, GGML_TYPE_F32, GGML_TYPE_I32, GGML_TYPE_Q8_0, ggml_compute_params, ggml_tensor};
-use lf_kernels::attention::{Attention, Cache, Problem, Rows};
-pub use lf_kernels::attention::{CacheType, Split};
+use ggml_sys::{ggml_compute_params, ggml_tensor};
+pub use lf_kernels::attention::Split;
+use lf_kernels::attention::{Attention, Problem};
 
 use super::{Cpu, WORK_SIZE, decline, patches};
 use crate::Decline;
-use crate::graph::Tensor;
-
-/// What a patch chooses by.
-#[derive(Debug, Clone, Copy)]
-pub struct Call {
-    /// The query rows of each sequence.
-    pub tokens: usize,
-    pub columns: usize,
-    /// K's and V's; `None` for a type that has no kernel.
-    pub caches: [Option<CacheType>; 2],
-}
+pub use crate::nodes::attention::{CacheType, Call};
+use crate::nodes::attention::{SHAPE, describe};
 
 pub type Rule = fn(&Call) -> Result<Split, Decline>;
-
-const SHAPE: Decline = Decline::because("shape", "the kernel does not cover this layout of the tensors");
-const HEAD_SIZE: Decline = Decline::because("head_size", "it takes head sizes up to 256, in steps of 16 (32 for q8_0)");
-const ALIBI: Decline = Decline::because("alibi", "it has no ALiBi bias");
-const HEAD_MASK: Decline = Decline::because("head_mask", "it has no mask for each head");
 
 pub(super) fn work_size(cpu: Cpu, threads: usize, node: &ggml_tensor) -> usize {
     let size = |(_, rule)| {
@@ -54,80 +40,6 @@ pub(super) unsafe fn compute(cpu: Cpu, params: &ggml_compute_params, node: &ggml
 }
 
 fn offer(cpu: Cpu, rule: Rule, node: &ggml_tensor) -> Result<(Attention, Problem, Split), Decline> {
-    let [Some(q), Some(k), Some(v)] = [0, 1, 2].map(|index| node.source(index)) else { return Err(SHAPE) };
-    let columns = node.source(5).map_or(k.size(1), |kv_rows| kv_rows.size(0));
-    let split = rule(&Call { tokens: q.size(1), columns, caches: [k, v].map(cache_type) })?;
-    Ok((Attention::new(cpu.isa).ok_or(SHAPE)?, describe(node, [q, k, v], columns)?, split))
-}
-
-fn cache_type(cache: &ggml_tensor) -> Option<CacheType> {
-    match cache.type_ {
-        GGML_TYPE_Q8_0 => Some(CacheType::Q8_0),
-        GGML_TYPE_F16 => Some(CacheType::F16),
-        _ => None,
-    }
-}
-
-fn rows(tensor: &ggml_tensor) -> Rows {
-    Rows { data: tensor.data.cast(), strides: [tensor.nb[1], tensor.nb[2], tensor.nb[3]] }
-}
-
-fn cache(tensor: &ggml_tensor) -> Result<Cache, Decline> {
-    let kind = cache_type(tensor).ok_or(SHAPE)?;
-    if !kind.takes_head_size(tensor.size(0)) {
-        return Err(HEAD_SIZE);
-    }
-    let element_bytes = if kind == CacheType::Q8_0 { kind.row_bytes(32) } else { 2 };
-    (tensor.nb[0] == element_bytes)
-        .then_some(Cache { rows: rows(tensor), kind, head_size: tensor.size(0) })
-        .ok_or(SHAPE)
-}
-
-fn describe(node: &ggml_tensor, [q, k, v]: [&ggml_tensor; 3], columns: usize) -> Result<Problem, Decline> {
-    let (mask, sinks, kv_rows) = (node.source(3), node.source(4), node.source(5));
-    let [scale, max_bias, softcap] = [0, 1, 2].map(|index| f32::from_bits(node.op_params[index] as u32));
-    let (keys, values) = (cache(k)?, cache(v)?);
-    if max_bias > 0.0 {
-        return Err(ALIBI);
-    }
-    if mask.is_some_and(|mask| mask.size(2) != 1) {
-        return Err(HEAD_MASK);
-    }
-    let is_covered = q.type_ == GGML_TYPE_F32
-        && q.nb[0] == 4
-        && q.ne[0] == k.ne[0]
-        && k.ne[1..] == v.ne[1..]
-        && q.ne.iter().chain(&k.ne).all(|size| *size > 0)
-        && (1..=i32::MAX as usize).contains(&columns)
-        && q.ne[2] % k.ne[2] == 0
-        && q.ne[3] % k.ne[3] == 0
-        && node.type_ == GGML_TYPE_F32
-        && node.ne == [v.ne[0], q.ne[2], q.ne[1], q.ne[3]]
-        && node.is_packed(4 * v.size(0))
-        && mask.is_none_or(|mask| mask.type_ == GGML_TYPE_F16 && mask.nb[0] == 2 && mask.size(0) >= columns && mask.ne[1] >= q.ne[1])
-        && sinks.is_none_or(|sinks| sinks.type_ == GGML_TYPE_F32 && sinks.ne[0] == q.ne[2])
-        && kv_rows.is_none_or(|cells| cells.type_ == GGML_TYPE_I32 && cells.nb[0] == 4 && cells.ne[1] == q.ne[3])
-        // A later base may give the op a source whose meaning is unknown here.
-        && node.src[6..].iter().all(|source| source.is_null());
-    if !is_covered {
-        return Err(SHAPE);
-    }
-    Ok(Problem {
-        q: rows(q),
-        k: keys,
-        v: values,
-        mask: mask.map(rows),
-        mask_sequences: mask.map_or(1, |mask| mask.size(3)),
-        kv_rows: kv_rows.map(rows),
-        sinks: sinks.map(|sinks| sinks.data.cast_const().cast()),
-        out: node.data.cast(),
-        tokens: q.size(1),
-        columns,
-        heads: q.size(2),
-        kv_heads: k.size(2),
-        sequences: q.size(3),
-        kv_sequences: k.size(3),
-        scale,
-        softcap,
-    })
+    let split = rule(&Call::of(node)?)?;
+    Ok((Attention::new(cpu.isa).ok_or(SHAPE)?, describe(node)?, split))
 }

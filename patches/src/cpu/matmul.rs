@@ -9,7 +9,8 @@ use once_cell::sync::OnceCell;
 
 use super::{Cpu, WORK_SIZE, decline, patches};
 use crate::Decline;
-use crate::graph::{Tensor, is_dense_weight};
+use crate::graph::Tensor;
+use crate::nodes::matmul::{Product, WEIGHT_TYPE, reads_same_input, tokens_of};
 
 /// What a patch chooses by.
 #[derive(Debug, Clone, Copy)]
@@ -30,12 +31,7 @@ pub struct Rules {
     pub row_by_row: bool,
 }
 
-const WEIGHT_TYPE: Decline = Decline::because("weight_type", "it has no kernel for this type of weights");
-const EXPERTS: Decline = Decline::because("experts", "it does not take the experts of a MoE model");
-const NOT_DENSE: Decline = Decline::because("not_dense", "it takes stored matrices, not views or batches of them");
-const INPUT: Decline = Decline::because("input", "it takes f32 tokens with no gaps between them");
 const LAYOUT: Decline = Decline::because("layout", "it does not know the layout of these weights");
-const HINT: Decline = Decline::because("hint", "the base has a special kernel for this matmul");
 
 const MAX_GROUP: usize = 8;
 
@@ -85,10 +81,7 @@ pub(super) unsafe fn compute(cpu: Cpu, params: &ggml_compute_params, node: &ggml
 
 pub(super) unsafe fn compute_group(cpu: Cpu, params: &ggml_compute_params, nodes: &[&ggml_tensor]) -> usize {
     let first = nodes[0];
-    let joins = |node: &&&ggml_tensor| {
-        node.op == cpu.host.mul_mat && node.src[1] == first.src[1] && node.flags & GGML_TENSOR_FLAG_COMPUTE as i32 != 0
-    };
-    let candidates = nodes.iter().take(MAX_GROUP).take_while(joins);
+    let candidates = nodes.iter().take(MAX_GROUP).take_while(|node| reads_same_input(node, first, cpu.host.mul_mat));
     if candidates.clone().count() < 2 {
         return 0;
     }
@@ -156,30 +149,13 @@ unsafe fn row_by_row(cpu: Cpu, params: &ggml_compute_params, node: &ggml_tensor)
     }
 }
 
-fn tokens_of(input: &ggml_tensor) -> usize {
-    input.size(1) * input.size(2) * input.size(3)
-}
-
 fn offer(cpu: Cpu, rules: Rules, node: &ggml_tensor) -> Result<Route, Decline> {
-    let (Some(weights), Some(input)) = (node.source(0), node.source(1)) else { return Err(NOT_DENSE) };
-    let has_experts = node.op == cpu.host.mul_mat_id;
-    let tokens = if has_experts { input.size(2) } else { tokens_of(input) };
+    let product = Product::of(node, cpu.host.mul_mat_id)?;
+    let Product { weights, input, tokens, rows, columns, .. } = product;
     let kind = weight_type(weights.type_);
     let is_quantized = !matches!(weights.type_, GGML_TYPE_F32 | GGML_TYPE_F16 | GGML_TYPE_BF16);
     (rules.takes)(&Call { tokens, weights: kind, is_quantized })?;
-    let (columns, rows) = (weights.size(0), weights.size(1));
-    let is_plain = |tensor: &ggml_tensor| {
-        tensor.type_ == GGML_TYPE_F32 && tensor.nb[0] == 4 && tensor.is_packed(4 * tensor.size(0))
-    };
-    if has_experts {
-        return Err(EXPERTS);
-    } else if !is_dense_weight(weights) {
-        return Err(NOT_DENSE);
-    } else if node.op_params[1] != 0 {
-        return Err(HINT);
-    } else if !is_plain(input) || !is_plain(node) || tokens * rows * columns == 0 {
-        return Err(INPUT);
-    }
+    product.require_dense()?;
     let layout = match weights.extra.addr() {
         0 => Some(Layout::Rows),
         extra => INTERLEAVED.get().is_some_and(|known| known.contains(&extra)).then_some(Layout::Interleaved),

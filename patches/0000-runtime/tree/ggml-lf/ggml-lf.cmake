@@ -45,3 +45,7 @@ target_link_libraries(ggml-base PUBLIC $<BUILD_INTERFACE:ggml-lf>)
 
 include(GNUInstallDirs)
 install(FILES "${GGML_LF_LIBRARY}" DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+
+if (TARGET ggml-cuda OR TARGET ggml-hip)
+    include("${CMAKE_CURRENT_LIST_DIR}/gpu.cmake")
+endif()

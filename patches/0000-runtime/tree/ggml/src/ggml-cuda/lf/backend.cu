@@ -1,0 +1,118 @@
+// The GPU backend as libggml-lf sees it.
+#include "backend.cuh"
+#include "stream.cuh"
+
+#include <cstdio>
+#include <mutex>
+#include <string>
+
+namespace ggml_lf::gpu {
+
+// Each paths/NAME.cu defines the function NAME, and cmake lists those that the tree has.
+#define GGML_LF_PATH(name) status name(backend & gpu, const work & work);
+#include "ggml-lf-paths.h"
+#undef GGML_LF_PATH
+
+namespace {
+
+struct call {
+    backend &          gpu;
+    ggml_lf_cuda_stock stock;
+};
+
+backend & gpu_of(void * opaque) {
+    return static_cast<call *>(opaque)->gpu;
+}
+
+status run_path([[maybe_unused]] backend & gpu, [[maybe_unused]] const work & work) {
+#define GGML_LF_PATH(name) if (!strcmp(work.path, #name)) { return name(gpu, work); }
+#include "ggml-lf-paths.h"
+#undef GGML_LF_PATH
+    return GGML_LF_GPU_FAILED;
+}
+
+status run(void * opaque, const work * work) {
+    if (work->path) {
+        const status outcome = run_path(gpu_of(opaque), *work);
+        // A launch that is refused must not be left for the base's next check, which would end the process.
+        return cudaGetLastError() == cudaSuccess || outcome != GGML_LF_GPU_DONE ? outcome : GGML_LF_GPU_FAILED;
+    }
+    for (int i = 0; i < work->n_nodes; i++) {
+        if (!static_cast<call *>(opaque)->stock(gpu_of(opaque), work->nodes[i])) {
+            return GGML_LF_GPU_FAILED;
+        }
+    }
+    return GGML_LF_GPU_DONE;
+}
+
+float time(void * opaque, const work * work) {
+    return milliseconds(gpu_of(opaque), [&] { return run(opaque, work) == GGML_LF_GPU_DONE; });
+}
+
+void erase(void * opaque, const ggml_tensor * node) {
+    fill_bytes(gpu_of(opaque), node->data, 0xff, ggml_nbytes(node));
+}
+
+void read(void * opaque, const ggml_tensor * node, float * to) {
+    copy_to_host(gpu_of(opaque), to, node->data, ggml_nbytes(node));
+}
+
+bool captures(void * opaque) {
+    return is_capturing(gpu_of(opaque));
+}
+
+std::string target_of(int device) {
+    const int cc = ggml_cuda_info().devices[device].cc;
+    char name[16];
+#if defined(GGML_USE_HIP)
+    snprintf(name, sizeof(name), "gfx%x", cc & 0xffff);
+#else
+    // Before CUDA 12.4 no target has fp8 matrix instructions.
+    const int newest = CUDART_VERSION >= 12040 ? cc : 860;
+    snprintf(name, sizeof(name), "sm_%d", ggml_cuda_highest_compiled_arch(cc < newest ? cc : newest) / 10);
+#endif
+    return name;
+}
+
+std::string description_of(int device) {
+    char model[256];
+    int  driver = 0;
+    ggml_backend_cuda_get_device_description(device, model, sizeof(model));
+    CUDA_CHECK(LF_RUNTIME(DriverGetVersion)(&driver));
+    return std::string(model) + ", driver " + std::to_string(driver);
+}
+
+void attach() {
+    const ggml_lf_gpu_host host = {
+        sizeof(host), GGML_LF_GPU_LAYOUT,
+        GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID, GGML_OP_FLASH_ATTN_EXT, GGML_OP_GATED_DELTA_NET,
+        run, time, erase, read, captures, ggml_is_quantized, ggml_type_name,
+    };
+    const int count = ggml_cuda_info().device_count;
+    std::vector<std::string>        targets(count), descriptions(count);
+    std::vector<ggml_lf_gpu_device> devices(count);
+    for (int i = 0; i < count; i++) {
+        targets[i]      = target_of(i);
+        descriptions[i] = description_of(i);
+        devices[i]      = { targets[i].c_str(), descriptions[i].c_str() };
+    }
+    ggml_lf_gpu_attach(&host, devices.data(), count);
+}
+
+} // namespace
+
+} // namespace ggml_lf::gpu
+
+void ggml_lf_cuda_attach() {
+    static std::once_flag attached;
+    std::call_once(attached, ggml_lf::gpu::attach);
+}
+
+int ggml_lf_cuda_compute(ggml_backend_cuda_context & gpu, ggml_tensor * const * nodes, int n_nodes, ggml_lf_cuda_stock stock) {
+    ggml_lf::gpu::call call = { gpu, stock };
+    return ggml_lf_gpu_compute(&call, gpu.device, nodes, n_nodes);
+}
+
+void ggml_lf_cuda_release(ggml_backend_cuda_context & gpu) {
+    ggml_lf::gpu::forget_streams(gpu);
+}

@@ -1,0 +1,64 @@
+// What a path may use of the stream that it runs on: state, scratch memory and a clock.
+#pragma once
+
+#include "ggml-lf-gpu.h"
+#include "port.cuh"
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+namespace ggml_lf::gpu {
+
+using backend = ggml_backend_cuda_context;
+using status  = ggml_lf_gpu_status;
+using work    = ggml_lf_gpu_work;
+
+std::shared_ptr<void> & slot_of_stream(backend & gpu, const void * key);
+void forget_streams(backend & gpu);
+
+// The current stream's own T. It lives as long as the backend, and so no longer than the model.
+template <typename T>
+T & of_stream(backend & gpu) {
+    static char key;
+    std::shared_ptr<void> & slot = slot_of_stream(gpu, &key);
+    if (!slot) {
+        slot = std::make_shared<T>();
+    }
+    return *static_cast<T *>(slot.get());
+}
+
+bool is_capturing(backend & gpu);
+int  compute_units(const backend & gpu);
+
+// Whether the GPU has `bytes` free, and enough beside them for stock's path.
+bool has_room(size_t bytes);
+
+// Waits for the stream, so it cannot be captured.
+void copy_to_host(backend & gpu, void * to, const void * from, size_t bytes);
+void fill_bytes(backend & gpu, void * to, int byte, size_t bytes);
+
+// The time that `run` takes from a cold cache, as between other layers. NaN if it returns false.
+float milliseconds(backend & gpu, const std::function<bool()> & run);
+
+// A call's arrays, as one piece of ggml's pool. The pool ends the process when it cannot grow, so this asks first.
+class scratch {
+public:
+    // `acquire` sets `array`, to a multiple of 256.
+    template <typename T>
+    void want(T *& array, size_t count) {
+        placers.push_back([&array, offset = size](char * start) { array = reinterpret_cast<T *>(start + offset); });
+        size += pieces(count * sizeof(T), ALIGN) * ALIGN;
+    }
+
+    bool acquire(backend & gpu);
+
+private:
+    static constexpr int ALIGN = 256;
+
+    std::vector<std::function<void(char *)>> placers;
+    size_t                                   size = 0;
+    ggml_cuda_pool_alloc<char>               memory;
+};
+
+} // namespace ggml_lf::gpu

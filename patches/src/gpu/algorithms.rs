@@ -1,0 +1,129 @@
+//! Which of the GEMM library's algorithms runs a shape.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Once;
+
+use serde_json::Value;
+
+use super::check::{LEAST_GAIN, race};
+use super::saved::{self, Saved};
+use crate::p0001::switches::{ALGOS, LOG, TABLE_PREFIX};
+use crate::p0003::switches::ALGOS as FP8_ALGOS;
+use crate::{log, settings};
+
+/// `GGML_LF_GPU_ALGORITHMS`
+pub const CANDIDATES: u8 = 16;
+/// Only a batch that is a multiple of this is timed. A prompt's ragged end has a new shape each time.
+const FULL_BATCH: u32 = 128;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape {
+    pub rows: u32,
+    pub tokens: u32,
+    pub columns: u32,
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}x{}", self.rows, self.tokens, self.columns)
+    }
+}
+
+/// For each shape, a place in the list that the library's heuristic gives. As text: `K1a2.OWNER.ROWSxTOKENSxCOLUMNS-PLACE…`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Table {
+    /// A hash of the GPU, driver and library, since the lists are theirs.
+    pub owner: u32,
+    pub places: BTreeMap<Shape, u8>,
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{TABLE_PREFIX}{:08x}", self.owner)?;
+        self.places.iter().try_for_each(|(shape, place)| write!(f, ".{shape}-{place}"))
+    }
+}
+
+impl FromStr for Table {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let entry = |text: &str| {
+            let (shape, place) = text.split_once('-')?;
+            let sizes: Vec<u32> = shape.split(['x', 'X']).map(|size| size.parse().ok()).collect::<Option<_>>()?;
+            let [rows, tokens, columns] = sizes[..] else { return None };
+            Some((Shape { rows, tokens, columns }, place.parse().ok().filter(|place| *place < CANDIDATES)?))
+        };
+        let mut parts = text.strip_prefix(TABLE_PREFIX).ok_or(())?.split('.');
+        let owner = parts.next().and_then(|owner| u32::from_str_radix(owner, 16).ok()).ok_or(())?;
+        Ok(Self { owner, places: parts.map(entry).collect::<Option<_>>().ok_or(())? })
+    }
+}
+
+/// The fastest candidate, if a second timing shows it clearly ahead of the library's first.
+pub fn fastest(time: &dyn Fn(u8) -> f32) -> u8 {
+    // A candidate's first run loads its code.
+    let best_of_three = |place: u8| (0..3).map(|_| time(place)).fold(f32::INFINITY, f32::min);
+    let timed = (0..CANDIDATES).map(|place| (best_of_three(place), place));
+    let best = timed.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(0, |(_, place)| place);
+    let is_ahead = || race(|side| time([0, best][side])).is_some_and(|[first, other]| first > LEAST_GAIN * other);
+    if best != 0 && is_ahead() { best } else { 0 }
+}
+
+/// The place for `shape`, or `None` if the user's table is refused.
+pub(super) fn choose(gpu: &str, library: u64, is_fp8: bool, shape: Shape, time: &dyn Fn(u8) -> f32) -> Option<u8> {
+    let subject = format!("{gpu}, GEMM library {library}");
+    let owner = saved::short_hash(&subject);
+    let tables = Tables { owner, file: Saved::new(&saved::folder(), "algorithms", subject) };
+    let (kind, asked) = if is_fp8 { ("fp8", &FP8_ALGOS) } else { ("f16", &ALGOS) };
+    let in_table = |table: Table| table.places.get(&shape).copied().unwrap_or(0);
+    let (place, why) = match settings().value(asked) {
+        "0" | "heur" => (0, "the library's first"),
+        "tune" | "timed" if shape.tokens.is_multiple_of(FULL_BATCH) => {
+            let place = fastest(time);
+            tables.save(kind, shape, place);
+            (place, "timed")
+        }
+        text if text.starts_with(TABLE_PREFIX) => (in_table(tables.own(text)?), "by the given table"),
+        _ => (tables.saved(kind).map_or(0, in_table), "by the saved table, else the library's first"),
+    };
+    if settings().flag(&LOG) {
+        log(format_args!("{kind} GEMM {shape}: algorithm {place} ({why})"));
+    }
+    Some(place)
+}
+
+/// The saved tables of one GPU and library.
+struct Tables {
+    owner: u32,
+    file: Saved,
+}
+
+impl Tables {
+    fn own(&self, text: &str) -> Option<Table> {
+        text.parse().ok().filter(|table: &Table| table.owner == self.owner)
+    }
+
+    fn saved(&self, kind: &str) -> Option<Table> {
+        let tables = self.file.read::<_, BTreeMap<_, _>>(|entry| self.own(entry.as_str()?));
+        tables.map_err(|problem| warn_once(&problem)).ok()?.remove(kind)
+    }
+
+    fn save(&self, kind: &str, shape: Shape, place: u8) {
+        let with_shape = |entry: Option<&Value>| {
+            let earlier = entry.and_then(|entry| self.own(entry.as_str()?));
+            let mut table = earlier.unwrap_or(Table { owner: self.owner, places: BTreeMap::new() });
+            table.places.insert(shape, place);
+            log(format_args!("{kind} GEMM algorithms: {table}"));
+            Value::from(table.to_string())
+        };
+        self.file.update(kind, with_shape).unwrap_or_else(|problem| warn_once(&problem));
+    }
+}
+
+fn warn_once(problem: &str) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| log(format_args!("warning: no GEMM algorithms are kept between starts, since {problem}")));
+}

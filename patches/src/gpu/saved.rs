@@ -1,0 +1,91 @@
+//! The files in which a GPU's verdicts and algorithm tables outlast the process.
+
+use std::ffi::{CStr, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde_json::{Map, Value, json};
+
+const FORMAT: u64 = 1;
+
+pub fn folder() -> PathBuf {
+    let named = std::env::var_os("LLAMA_OVERLAY_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+    named.unwrap_or_else(|| dirs::cache_dir().unwrap_or_default().join("llama-overlay")).join("gpu")
+}
+
+/// FNV-1a, which unlike the standard hasher stays the same between releases.
+pub fn short_hash(text: &str) -> u32 {
+    text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+/// Tells builds apart, by the size and date of the files that hold `backend_code` and this code.
+pub fn build_of(backend_code: *const c_void) -> String {
+    let stamp = |code: *const c_void| {
+        // SAFETY: dladdr fills the struct, and its file name is a C string when it succeeds.
+        let file = unsafe {
+            let mut found: libc::Dl_info = std::mem::zeroed();
+            (libc::dladdr(code, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))?
+        };
+        let about = fs::metadata(OsStr::from_bytes(file.to_bytes())).ok()?;
+        Some(format!("{}@{}", about.len(), about.mtime()))
+    };
+    [backend_code, build_of as *const c_void].map(|code| stamp(code).unwrap_or_default()).join(" ")
+}
+
+/// A JSON file of named entries, which hold for what its `subject` describes.
+pub struct Saved {
+    pub path: PathBuf,
+    subject: String,
+}
+
+impl Saved {
+    pub fn new(folder: &Path, kind: &str, subject: String) -> Self {
+        Self { path: folder.join(format!("{kind}-{:08x}.json", short_hash(&subject))), subject }
+    }
+
+    /// The entries, each as `parse` reads it, or why the file cannot be used. A file that is not there has none.
+    pub fn read<T, Entries: FromIterator<(String, T)>>(
+        &self,
+        parse: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Entries, String> {
+        let entries = self.entries()?.into_iter().map(|(name, value)| Some((name, parse(&value)?)));
+        entries.collect::<Option<_>>().ok_or_else(|| self.problem("is damaged"))
+    }
+
+    /// Changes one entry, and keeps those that other processes have saved.
+    pub fn update(&self, name: &str, change: impl FnOnce(Option<&Value>) -> Value) -> Result<(), String> {
+        let mut entries = self.entries()?;
+        entries.insert(name.to_owned(), change(entries.get(name)));
+        let text = format!("{:#}\n", json!({"format": FORMAT, "for": self.subject, "entries": entries}));
+        let draft = self.path.with_extension(format!("{}-{:?}", std::process::id(), std::thread::current().id()));
+        (fs::create_dir_all(self.path.with_file_name("")))
+            .and_then(|()| fs::write(&draft, text))
+            .and_then(|()| fs::rename(&draft, &self.path))
+            .map_err(|error| self.problem(&format!("cannot be written: {error}")))
+    }
+
+    fn entries(&self) -> Result<Map<String, Value>, String> {
+        let text = match fs::read_to_string(&self.path) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                return Ok(Map::new());
+            }
+            read => read.map_err(|error| self.problem(&format!("cannot be read: {error}")))?,
+        };
+        let mut file: Map<String, Value> =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+        match (file.remove("entries"), file.get("format").and_then(Value::as_u64)) {
+            (_, Some(format)) if format > FORMAT => Err(self.problem("is from a newer release")),
+            (Some(Value::Object(entries)), Some(FORMAT)) if file.get("for") == Some(&json!(self.subject)) => {
+                Ok(entries)
+            }
+            (Some(Value::Object(_)), Some(FORMAT)) => Err(self.problem("is for another GPU, driver or build")),
+            _ => Err(self.problem("is damaged")),
+        }
+    }
+
+    fn problem(&self, what: &str) -> String {
+        format!("{} {what}", self.path.display())
+    }
+}

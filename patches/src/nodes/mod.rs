@@ -1,0 +1,4 @@
+//! What a node of the graph says, which is the same on every device.
+
+pub mod attention;
+pub mod matmul;

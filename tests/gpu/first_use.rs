@@ -1,0 +1,249 @@
+//! Which path runs: by the switches, the GPU, the first-use check, and whatever goes wrong.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use crate::scene::Machine;
+use crate::support::checkout;
+
+const PATHS: [(&str, &str, (&str, &str)); 6] = [
+    ("0001", "matmul 1024 Q4_K", ("GGML_LF_KQ_BLAS", "fp8")),
+    ("0002", "attention 32 512 q8_0", ("GGML_LF_FA_FP8", "1")),
+    ("0003", "matmul 64 MXFP4", ("GGML_LF_MXFP4_DIRECT", "blaslt")),
+    ("0006", "matmul 3 Q6_K", ("GGML_CUDA_MMVK", "2")),
+    ("0009", "attention 4 300 f16", ("GGML_CUDA_FA_BAND_SPLIT", "1")),
+    ("0013", "delta_net 3", ("GGML_CUDA_GDN_NT", "1")),
+];
+const K1: &str = PATHS[0].1;
+const K1_F16: (&str, &str) = ("GGML_LF_KQ_BLAS", "f16");
+
+fn each_path() -> String {
+    format!("drafts, {}", PATHS.map(|(_, step, _)| step).join(", "))
+}
+
+fn saved(machine: &Machine, kind: &str) -> PathBuf {
+    let mut files = fs::read_dir(machine.home().join("gpu")).unwrap().map(|entry| entry.unwrap().path());
+    files.find(|path| path.file_name().unwrap().to_str().unwrap().starts_with(kind)).unwrap()
+}
+
+#[test]
+fn a_path_is_checked_once_for_a_gpu_driver_and_build() {
+    for (id, step, _) in PATHS {
+        let machine = Machine::rdna4();
+        machine.play(&[], &format!("drafts, {step}, timings is 12, {step}, timings is 12")).ran(id, 2);
+        machine.play(&[], &format!("drafts, {step}, timings is 0")).ran(id, 1);
+        machine.play(&[], &format!("drafts, driver = 2, {step}, timings is 12")).ran(id, 1);
+    }
+}
+
+#[test]
+fn a_planted_wrong_kernel_never_reaches_a_result_even_with_its_switch_set() {
+    for (id, step, switch) in PATHS {
+        let machine = Machine::rdna4();
+        let error = format!("error: {id} is off on this GPU");
+        machine
+            .play(&[switch], &format!("drafts, wrong = 1, {step}, {step}"))
+            .ran(id, 0)
+            .declined(id, "wrong", 2)
+            .says_once(&error);
+        machine.play(&[switch], &format!("drafts, {step}, launches is 0")).ran(id, 0).says_once(&error);
+    }
+    // One wrong variant puts the others under suspicion.
+    Machine::rdna4().play(&[], "drafts, matmul 1 Q4_K, wrong = 1, matmul 2 Q4_K, matmul 1 Q4_K").ran("0006", 1);
+}
+
+#[test]
+fn a_planted_slow_kernel_runs_only_with_its_switch_set() {
+    for (id, step, switch) in PATHS {
+        let machine = Machine::rdna4();
+        let played = machine.play(&[], &format!("drafts, slow = 1, {step}, {step}"));
+        played.ran(id, 0).declined(id, "slower", 2).says_once("timed stock faster");
+        machine.play(&[], &format!("drafts, {step}, timings is 0")).ran(id, 0);
+        machine.play(&[switch], &format!("drafts, {step}, timings is 0")).ran(id, 1);
+    }
+}
+
+#[test]
+fn nothing_is_checked_or_created_during_a_capture_and_a_checked_path_is_captured() {
+    for (id, step, _) in PATHS.into_iter().filter(|(id, ..)| *id != "0003") {
+        let steps = format!("drafts, capturing = 1, {step}, capturing = 0, {step}, capturing = 1, {step}");
+        let machine = Machine::rdna4();
+        machine.play(&[], &steps).ran(id, 2).declined(id, "capturing", 1);
+        if id == "0001" {
+            machine.play(&[], &format!("capturing = 1, {step}, handles is 0")).declined(id, "capturing", 1);
+        }
+    }
+}
+
+#[test]
+fn each_stream_and_gpu_has_its_own_handle_which_goes_with_the_backend() {
+    let steps = format!(
+        "{K1}, stream = 1, {K1}, gpu = 1, {K1}, handles is 3, release, handles is 2, gpu = 0, release, handles is 0"
+    );
+    Machine::with("0x1201 0x1201").play(&[], &steps).ran("0001", 3);
+}
+
+#[test]
+fn a_fault_leaves_the_call_to_stock_and_is_logged_once() {
+    let faults = [
+        ("no library", "library", "hipBLASLt or cuBLASLt is missing"),
+        ("no algorithm", "algorithm", "has no algorithm"),
+        ("full memory", "memory", "too little free memory"),
+        ("failing gemm", "failed", "refused the call"),
+        ("refused launch", "failed", "refused the call"),
+    ];
+    for (fault, reason, text) in faults {
+        // Before the path's first-use check, and after it.
+        let (machine, steps) = (Machine::rdna4(), format!("{fault} = 1, {K1}, {K1}"));
+        machine.play(&[], &steps).ran("0001", 0).declined("0001", reason, 2).says_once(text);
+        machine.play(&[], K1).ran("0001", 1);
+        machine.play(&[], &steps).ran("0001", 0).declined("0001", reason, 2).says_once(text);
+    }
+    let played = Machine::rdna4().play(&[], &format!("full memory = 1, {}", each_path()));
+    PATHS[..5].iter().for_each(|(id, ..)| _ = played.declined(id, "memory", 1));
+}
+
+#[test]
+fn zeros_or_an_infinity_prove_nothing_and_do_no_harm_later() {
+    let steps =
+        "zero 1024 Q8_0, infinite 1024 Q8_0, timings is 0, matmul 1024 Q8_0, zero 1024 Q8_0, infinite 1024 Q8_0";
+    Machine::rdna4().play(&[], steps).declined("0001", "input", 2).ran("0001", 3).says_once("all zero or not finite");
+}
+
+#[test]
+fn a_damaged_or_newer_verdict_file_is_named_and_left_as_it_is() {
+    let machine = Machine::rdna4();
+    machine.play(&[], K1);
+    let path = saved(&machine, "verdicts");
+    let good = fs::read_to_string(&path).unwrap();
+    let changes = [
+        (good[..good.len() / 2].to_owned(), "is damaged"),
+        (good.replace("\"right\"", "\"rihgt\""), "is damaged"),
+        (good.replace("\"format\": 1", "\"format\": 2"), "is from a newer release"),
+        (good.replace("gfx1201", "gfx1200"), "is for another GPU"),
+    ];
+    for (text, problem) in changes {
+        fs::write(&path, &text).unwrap();
+        machine.play(&[], &format!("{K1}, {K1}")).ran("0001", 0).says_once(&format!("{} {problem}", path.display()));
+        assert_eq!(fs::read_to_string(&path).unwrap(), text);
+    }
+    fs::write(&path, format!("\u{feff}{}", good.replace('\n', "\r\n"))).unwrap();
+    machine.play(&[], &format!("{K1}, timings is 0")).ran("0001", 1);
+
+    let read_only = Machine::rdna4();
+    fs::write(read_only.home().join("gpu"), "").unwrap();
+    read_only.play(&[], &each_path()).ran("0001", 1).says_once("each start will repeat");
+}
+
+#[test]
+fn stored_samples_of_each_format_open_whole() {
+    let machine = Machine::rdna4();
+    machine.play(&[K1_F16, ("GGML_LF_KQ_BLAS_ALGOS", "tune")], K1);
+    for kind in ["verdicts", "algorithms"] {
+        let read = |path: PathBuf| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
+        let mut sample = read(checkout(&format!("tests/samples/{kind}-1.json")));
+        sample["for"] = json!(read(saved(&machine, kind))["for"]);
+        fs::write(saved(&machine, kind), sample.to_string()).unwrap();
+    }
+    let played = machine.play(&[K1_F16], &format!("{}, timings is 0, {K1}, last algorithm is 3", each_path()));
+    played.ran("0001", 2).declined("0002", "slower", 1).declined("0006", "wrong", 2);
+}
+
+#[test]
+fn tuned_algorithms_are_saved_and_a_table_serves_only_its_own_gpu_and_library() {
+    let algos = |value| [K1_F16, ("GGML_LF_KQ_BLAS_ALGOS", value), ("GGML_LF_KQ_BLAS_LOG", "1")];
+    let machine = Machine::rdna4();
+    let tuned = machine.play(&algos("tune"), &format!("fastest algorithm = 3, {K1}, last algorithm is 3"));
+    tuned.says_once("f16 GEMM 32x1024x256: algorithm 3 (timed)");
+    machine.play(&[K1_F16], &format!("{K1}, timings is 0, last algorithm is 3, matmul 1025 Q4_K, last algorithm is 0"));
+    machine.play(&algos("0"), &format!("{K1}, gemms is 1, last algorithm is 0"));
+    machine.play(&[K1_F16], &format!("library version = 7, {K1}, gemms is 1, last algorithm is 0"));
+
+    let table = &tuned.log[tuned.log.find("K1a2.").unwrap()..].lines().next().unwrap().to_owned();
+    Machine::rdna4().play(&algos(table), &format!("{K1}, last algorithm is 3")).ran("0001", 1);
+    let past_the_list = table.replace("-3", "-9");
+    for (gpus, table) in [("0x1200", table.as_str()), ("0x1201", "K1a2.AbC_9"), ("0x1201", &past_the_list)] {
+        let played = Machine::with(gpus).play(&algos(table), &format!("{K1}, {K1}"));
+        played.ran("0001", 0).declined("0001", "table", 2).says_once("from another GPU or library");
+    }
+
+    machine.play(&[("GGML_LF_MXFP4_ALGOS", "timed")], "fastest algorithm = 2, matmul 128 MXFP4, last algorithm is 2");
+    machine.play(&[], "matmul 128 MXFP4, last algorithm is 2");
+    machine.play(&[("GGML_LF_MXFP4_ALGOS", "heur")], "matmul 128 MXFP4, gemms is 1, last algorithm is 0");
+    fs::write(saved(&machine, "algorithms"), "{").unwrap();
+    machine.play(&[], "matmul 128 MXFP4, matmul 256 MXFP4, last algorithm is 0").ran("0003", 2).says_once("is damaged");
+}
+
+#[test]
+fn each_kind_of_gpu_gets_the_patches_that_the_manual_gives_it() {
+    let all_set = PATHS.map(|(_, _, switch)| switch);
+    let cases: [(&str, &[(&str, &str)], [u64; 6]); 8] = [
+        ("0x1201", &[("GGML_LF_ALL", "0")], [0; 6]),
+        ("0x1200", &[], [0, 1, 1, 1, 1, 1]),
+        ("0x1100", &[], [0; 6]),
+        ("0x1100", &all_set, [1, 0, 0, 0, 0, 0]),
+        ("900", &[], [0; 6]),
+        ("900", &all_set, [1; 6]),
+        ("860", &all_set, [1, 0, 0, 1, 1, 1]),
+        ("750", &all_set, [1, 0, 0, 1, 0, 1]),
+    ];
+    for (gpus, switches, runs) in cases {
+        let played = Machine::with(gpus).play(switches, &each_path());
+        PATHS.iter().zip(runs).for_each(|((id, ..), runs)| _ = played.ran(id, runs));
+        assert_eq!(played.log.contains("has no fp8, so it multiplies in f16"), runs[0] == 1 && runs[1] == 0, "{gpus}");
+    }
+    let mixed = Machine::with("0x1201 0x1100");
+    let played = mixed
+        .play(&[], &format!("{}, gpu = 1, {}, variable GGML_CUDA_FA_STAGE_MAX_MB unset", each_path(), each_path()));
+    played
+        .ran("0001", 0)
+        .says_once("off on gfx1201: auto needs every GPU to be a gfx1201")
+        .ran("0002", 1)
+        .ran("0009", 1);
+    played.says_once("0002 prefill-attention on (cpu, gpu; default; off on gfx1100: it needs RDNA4)");
+    Machine::rdna4().play(&[], &format!("{K1}, variable GGML_CUDA_FA_STAGE_MAX_MB 1"));
+    Machine::rdna4()
+        .play(&[("GGML_CUDA_FA_STAGE_MAX_MB", "9")], &format!("{K1}, variable GGML_CUDA_FA_STAGE_MAX_MB 9"));
+}
+
+#[test]
+fn thresholds_leave_other_sizes_to_stock() {
+    let steps = "matmul 1023 Q4_K, matmul 63 MXFP4, attention 31 600 q8_0, attention 32 511 q8_0, attention 32 600 f16, \
+                 attention 9 8191 q8_0, matmul 4 Q4_K, drafts, matmul 9 Q4_K, matmul 4 Q8_0, matmul 4 IQ4_XS, delta_net 32, \
+                 launches is 0, hinted loads is 0, attention 16 8192 q8_0";
+    let played = Machine::rdna4().play(&[], steps);
+    played.declined("0009", "kv_length", 1).ran("0009", 1).declined("0002", "kv_type", 1).declined(
+        "0006",
+        "weight_type",
+        2,
+    );
+    let lowered = [("GGML_CUDA_FA_BAND_SPLIT_MIN_KV", "0"), ("GGML_CUDA_MMVK_EXT", "3"), ("GGML_CUDA_MMVK", "3")];
+    Machine::rdna4().play(&lowered, "attention 16 20 f16, matmul 4 IQ4_XS").ran("0009", 1).ran("0006", 1);
+}
+
+#[test]
+fn matmuls_of_one_input_share_a_launch_as_the_switches_say() {
+    let launches = |switches: &[(&str, &str)], step: &str, count: usize| {
+        Machine::rdna4().play(switches, &format!("drafts, {step}, launches = 0, {step}, launches is {count}"))
+    };
+    // Each launch of mmvk comes with one that rounds its input.
+    launches(&[], "matmul 5 Q4_K Q4_K Q6_K", 2).ran("0006", 6);
+    launches(&[("GGML_CUDA_MMVK_EXT", "0")], "matmul 5 Q4_K Q4_K Q6_K", 4).ran("0006", 6);
+    launches(&[("GGML_CUDA_MMVK", "1")], "matmul 5 Q4_K Q4_K Q6_K", 6).ran("0006", 6);
+    // Four for the input, and three for each weight.
+    launches(&[], "matmul 1024 Q4_K Q8_0", 10).ran("0001", 4);
+    launches(&[("GGML_LF_KQ_BLAS_SHARE", "0")], "matmul 1024 Q4_K Q8_0", 14).ran("0001", 4);
+}
+
+#[test]
+fn the_diagnostics_say_what_they_promise() {
+    let machine = Machine::rdna4();
+    let switches = [("GGML_LF_KQ_BLAS_CHECK", "1"), ("GGML_LF_MXFP4_LOG", "1")];
+    let played = machine.play(&switches, "matmul 1024 Q5_K IQ4_XS, matmul 64 MXFP4, matmul 64 MXFP4");
+    let counts: Vec<_> = played.log.lines().filter(|line| line.contains("bytes differ")).collect();
+    assert!(counts.len() >= 4 && counts.iter().all(|line| line.contains(": 0 bytes")), "{counts:?}");
+    played.says_once("mxfp4 32x256, tokens to 64, fp8");
+    machine.play(&[], "drafts, delta_net 3, hinted loads = 0, hinted stores = 0, delta_net 3, hinted loads is 8192, hinted stores is 16384");
+}

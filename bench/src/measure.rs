@@ -12,9 +12,6 @@ use crate::rig::{Rig, Traces};
 use crate::server::Session;
 use crate::sides::{Side, Sides};
 
-/// What all patches together may cost, as a multiple of the floor.
-pub const DEFAULTS_BUDGET: f64 = 1.5;
-
 /// The cache type that `serve` chooses.
 pub const SERVED_CACHE: &str = "q8_0";
 

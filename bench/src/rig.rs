@@ -73,12 +73,20 @@ pub struct Options {
     pub sizes: Sizes,
     pub threads: usize,
     pub gpu_layers: i32,
+    /// What all patches together may cost, as a multiple of the floor.
+    pub defaults_budget: f64,
     /// A KV cache type in place of each scenario's own.
     pub cache: Option<String>,
     /// For one child process.
     pub timeout: Duration,
     /// A program and its arguments that pass one more argument to [`crate::probe::run`] and print the result.
     pub probe_command: Vec<std::ffi::OsString>,
+}
+
+impl Options {
+    pub fn on_gpu(&self) -> bool {
+        self.gpu_layers != 0
+    }
 }
 
 /// A patch's counters, as `GGML_LF_STATS` writes them.

@@ -5,7 +5,7 @@ use lf_overlay::process::Progress;
 use lf_overlay::series::Patch;
 use lf_overlay::{Error, Result};
 
-use crate::measure::{DEFAULTS_BUDGET, Meter, SERVED_CACHE, Sample};
+use crate::measure::{Meter, SERVED_CACHE, Sample};
 use crate::peer::{Peer, llama_bench};
 use crate::report::{Comparison, DepthPoint, Failure, Memory, PeerColumn, Report, Row, Verdict};
 use crate::rig::Rig;
@@ -94,7 +94,7 @@ impl<'r> Run<'r, '_> {
         let replies_differ;
         (row.alone, row.peer, replies_differ) = self.compare(&alone, scenario, cache, with_all)?;
         if has_logits {
-            let budget = (manifest.class != Class::Behavioural).then(|| manifest.kld_budget.unwrap_or(0.0));
+            let budget = (manifest.class != Class::Behavioural).then(|| manifest.budget(rig.options.on_gpu()));
             row.reason = self.add_kld(&mut row.alone, &alone[1], cache, budget)?;
         } else if replies_differ && matches!(manifest.class, Class::Exact | Class::ExactText) {
             row.reason = Some("the replies differ with the patch on".to_owned());
@@ -117,7 +117,7 @@ impl<'r> Run<'r, '_> {
         let sides = [Sides::stock(rig.stock), rig.sides.defaults()];
         let mut row = Row::never_ran("all", "All defaults against stock", self.describe(&scenario.work, cache));
         (row.alone, row.peer, _) = self.compare(&sides, &scenario, cache, Some(&sides[1]))?;
-        row.reason = self.add_kld(&mut row.alone, &sides[1], cache, Some(DEFAULTS_BUDGET))?;
+        row.reason = self.add_kld(&mut row.alone, &sides[1], cache, Some(rig.options.defaults_budget))?;
         row.ran = self.meter.divergence(&sides[1], cache, cache)?.1.counts.values().map(|counts| counts.ran).sum();
         row.verdict = verdict(&row, Judge::Speed);
         Ok(row)

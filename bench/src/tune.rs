@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use lf_overlay::build::Build;
 use lf_overlay::hardware::Hardware;
-use lf_overlay::manifest::{Class, Work};
+use lf_overlay::manifest::{Class, Trial, TrialDevice, Work};
 use lf_overlay::process::Progress;
 use lf_overlay::series::Series;
 use lf_overlay::store::{Stored, sha256_hex};
@@ -15,7 +15,7 @@ use lf_overlay::{Context, Result};
 use lf_switches::{CPU_ISA, Kind};
 use serde::{Deserialize, Serialize};
 
-use crate::measure::{DEFAULTS_BUDGET, Meter, SERVED_CACHE};
+use crate::measure::{Meter, SERVED_CACHE};
 use crate::probe::{Job, Task};
 use crate::rig::Rig;
 use crate::stats::{Ratio, abba};
@@ -163,12 +163,29 @@ pub fn tune(rig: &Rig<'_>, series: &Series, hardware: &Hardware, key: Key) -> Re
         }
         tuned.tried.push(tried);
     }
+    // Last, since they time the shapes that the chosen switches and ubatch give.
+    for trial in declared(rig, series).filter(|trial| trial.saves_itself) {
+        let change = Change::Switches(trial.set.clone());
+        let outcome = speed(&meter, &change.applied_to(&tuned.choice), &trial.work, true);
+        let said = outcome.map_or_else(|error| format!("failed, since {}", error.cause), |_| "done".to_owned());
+        progress.note(&format!("timing the choices of {}: {said}", change.describe()));
+    }
     Ok(tuned)
+}
+
+/// The manifests' trials for this build and device.
+fn declared<'s>(rig: &Rig<'_>, series: &'s Series) -> impl Iterator<Item = &'s Trial> {
+    let device = if rig.options.on_gpu() { TrialDevice::Gpu } else { TrialDevice::Cpu };
+    let manifests = series.numbered().iter().map(|patch| &patch.manifest);
+    manifests
+        .filter(|manifest| manifest.class != Class::Behavioural && rig.build().record.patches.contains(&manifest.id))
+        .flat_map(|manifest| &manifest.trials)
+        .filter(move |trial| trial.device.is_none_or(|only| only == device))
 }
 
 fn trials(rig: &Rig<'_>, series: &Series, hardware: &Hardware) -> Vec<(Change, Work)> {
     let (prefill, decode) = (Work::Prefill { at_depth: false }, Work::Verify { rows: 1 });
-    let on_gpu = rig.options.gpu_layers != 0;
+    let on_gpu = rig.options.on_gpu();
     let mut trials = Vec::new();
     let Kind::Names { names: sets, .. } = CPU_ISA.kind else { unreachable!("the variable takes names") };
     // `auto` already runs AVX2.
@@ -176,10 +193,7 @@ fn trials(rig: &Rig<'_>, series: &Series, hardware: &Hardware) -> Vec<(Change, W
     {
         trials.push((Change::Switches([(CPU_ISA.name.to_owned(), set.to_string())].into()), prefill.clone()));
     }
-    let is_tunable = |patch: &&lf_overlay::series::Patch| {
-        patch.manifest.class != Class::Behavioural && rig.build().record.patches.contains(&patch.manifest.id)
-    };
-    for trial in series.numbered().iter().filter(is_tunable).flat_map(|patch| &patch.manifest.trials) {
+    for trial in declared(rig, series).filter(|trial| !trial.saves_itself) {
         trials.push((Change::Switches(trial.set.clone()), trial.work.clone()));
     }
     let usual = rig.options.threads;
@@ -201,7 +215,7 @@ fn speed(meter: &Meter<'_, '_>, choice: &Choice, work: &Work, whole_prompt: bool
     job.threads = if matches!(work, Work::Verify { rows: 1 }) { choice.threads } else { choice.batch_threads }
         .unwrap_or(job.threads);
     if let (true, Task::Time { rows, .. }) = (whole_prompt, &mut job.task) {
-        *rows = if rig.options.gpu_layers == 0 { DEFAULT_UBATCH } else { 4 * DEFAULT_UBATCH };
+        *rows = if rig.options.on_gpu() { 4 * DEFAULT_UBATCH } else { DEFAULT_UBATCH };
         job.batch = choice.ubatch.unwrap_or(*rows);
     }
     Ok(meter.time(&side, &job)?.tokens_per_second)
@@ -209,5 +223,8 @@ fn speed(meter: &Meter<'_, '_>, choice: &Choice, work: &Work, whole_prompt: bool
 
 fn excess(meter: &Meter<'_, '_>, choice: &Choice) -> Result<Option<String>> {
     let side = meter.rig.sides.defaults_with("a tuning trial", &choice.switches);
-    Ok(meter.divergence(&side, SERVED_CACHE, "f16")?.0.excess(&meter.floor_for(SERVED_CACHE)?, DEFAULTS_BUDGET))
+    Ok(meter
+        .divergence(&side, SERVED_CACHE, "f16")?
+        .0
+        .excess(&meter.floor_for(SERVED_CACHE)?, meter.rig.options.defaults_budget))
 }

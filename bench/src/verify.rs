@@ -5,7 +5,7 @@ use lf_overlay::manifest::{Class, Manifest, Scenario, Work};
 use lf_overlay::series::Series;
 use serde::Serialize;
 
-use crate::measure::{DEFAULTS_BUDGET, Meter, SERVED_CACHE};
+use crate::measure::{Meter, SERVED_CACHE};
 use crate::probe::Divergence;
 use crate::rig::Rig;
 
@@ -55,7 +55,7 @@ pub fn verify(rig: &Rig<'_>, series: &Series, show: &dyn Fn(&Check)) -> Vec<Chec
         record(
             "all",
             &format!("All defaults, {cache} cache"),
-            found.and_then(|(found, _)| Ok(judge(&found, &meter.floor_for(cache)?, DEFAULTS_BUDGET))),
+            found.and_then(|(found, _)| Ok(judge(&found, &meter.floor_for(cache)?, rig.options.defaults_budget))),
         );
     }
     checks
@@ -104,5 +104,5 @@ fn check_patch<'r>(meter: &Meter<'r, '_>, manifest: &Manifest, scenario: &'r Sce
     if traces.ran(id) == 0 {
         return never_ran(traces.why_not(id));
     }
-    Ok(judge(&found, &meter.floor_for(cache)?, manifest.kld_budget.unwrap_or(0.0)))
+    Ok(judge(&found, &meter.floor_for(cache)?, manifest.budget(meter.rig.options.on_gpu())))
 }

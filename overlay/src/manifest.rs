@@ -16,6 +16,8 @@ pub struct Manifest {
     pub until: String,
     /// A numeric patch's largest mean KLD, as a multiple of the floor.
     pub kld_budget: Option<f64>,
+    /// The same on a GPU, where it differs.
+    pub gpu_kld_budget: Option<f64>,
     #[serde(default)]
     pub depends: Vec<String>,
     #[serde(default)]
@@ -30,6 +32,13 @@ pub struct Manifest {
     pub fingerprints: Vec<Fingerprint>,
     #[serde(default)]
     pub not_on_base: Vec<NotOnBase>,
+}
+
+impl Manifest {
+    /// 0 for a patch that must keep stock's bits.
+    pub fn budget(&self, on_gpu: bool) -> f64 {
+        self.gpu_kld_budget.filter(|_| on_gpu).or(self.kld_budget).unwrap_or(0.0)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
@@ -158,6 +167,18 @@ pub struct Scenario {
 pub struct Trial {
     pub set: BTreeMap<String, String>,
     pub work: Work,
+    /// The one device that it is worth trying on.
+    pub device: Option<TrialDevice>,
+    /// Under these switches the patch times its own choices and saves the best, so the work runs once and is not compared.
+    #[serde(default)]
+    pub saves_itself: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TrialDevice {
+    Cpu,
+    Gpu,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

@@ -68,6 +68,11 @@ impl Series {
         &self.patches[1..]
     }
 
+    /// What all patches together may cost: no more than the costliest may alone.
+    pub fn budget(&self, on_gpu: bool) -> f64 {
+        self.patches.iter().map(|patch| patch.manifest.budget(on_gpu)).fold(0.0, f64::max)
+    }
+
     /// The patch that a user names, as `0002` or `2`.
     pub fn find(&self, id: &str) -> Result<&Patch> {
         let padded = format!("{:0>4}", id.trim());
@@ -141,7 +146,9 @@ fn check(patch: &Patch, earlier: &[Patch]) -> std::result::Result<(), String> {
     if let Some(unknown) = manifest.depends.iter().find(|id| !earlier.iter().any(|patch| patch.id() == *id)) {
         return Err(format!("it depends on {unknown}, which is not earlier in the series"));
     }
-    if (manifest.class == Class::Numeric) != manifest.kld_budget.is_some() {
+    if (manifest.class == Class::Numeric) != manifest.kld_budget.is_some()
+        || manifest.gpu_kld_budget.is_some() && manifest.kld_budget.is_none()
+    {
         return Err("a numeric patch, and no other, has a kld_budget".to_owned());
     }
     if id != RUNTIME && manifest.scenario.is_none() {

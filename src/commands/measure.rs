@@ -41,13 +41,15 @@ fn with_rig(
     [&build, &stock].iter().for_each(|build| store::note_use(&build.folder));
     let (hardware, backend) = (Hardware::detect(), build_options.backend);
     let sizes = sizes(backend);
+    let gpu_layers = if backend == Backend::Cpu { 0 } else { args.gpu_layers.unwrap_or(999) };
     let options = Options {
         model: app.model(&model, &build_options)?,
         draft_model: draft_model.map(|model| app.model(&model, &build_options)).transpose()?,
         text: args.text.clone(),
         sizes: Sizes { depth: args.depth.unwrap_or(sizes.depth), batch: args.batch.unwrap_or(sizes.batch), ..sizes },
         threads: args.threads.unwrap_or(hardware.default_threads()),
-        gpu_layers: if backend == Backend::Cpu { 0 } else { args.gpu_layers.unwrap_or(999) },
+        gpu_layers,
+        defaults_budget: app.series.budget(gpu_layers != 0),
         cache: args.cache_type.as_deref().map(str::to_ascii_lowercase),
         timeout: Duration::from_secs(args.timeout as u64),
         probe_command: vec![std::env::current_exe().at("find", Path::new("llama-overlay"))?.into(), "probe".into()],
@@ -61,21 +63,20 @@ pub fn bench(app: &App, args: &BenchArgs) -> Result<()> {
         println!("{changes}");
         return verdict;
     }
-    let is_word = |id: &str, word: &str| id.trim().eq_ignore_ascii_case(word);
-    let lists = |word: &str| args.patch.as_ref().map(|ids| ids.iter().any(|id| is_word(id, word)));
-    let named = args
-        .patch
-        .iter()
-        .flatten()
-        .filter(|id| !is_word(id, "all") && !is_word(id, "depths"))
-        .map(|id| Ok(app.series.find(id)?.id()))
-        .collect::<Result<Vec<_>>>()?;
+    let (mut named, mut defaults, mut depths) = (Vec::new(), args.patch.is_none(), args.out.is_some());
+    for id in args.patch.iter().flatten() {
+        match id.trim().to_ascii_lowercase().as_str() {
+            "all" => defaults = true,
+            "depths" => depths = true,
+            _ => named.push(app.series.find(id)?.id()),
+        }
+    }
     let is_wanted = |id: &str| if args.patch.is_some() { named.contains(&id) } else { !args.measure.build.stock };
     let peer_args = split_words(args.peer_args.as_deref(), "--peer-args")?;
     let selection = Selection {
         patches: app.series.numbered().iter().filter(|patch| is_wanted(patch.id())).collect(),
-        defaults: lists("all").unwrap_or(true),
-        depths: args.out.is_some() || lists("depths") == Some(true),
+        defaults,
+        depths,
         peer: args.peer.as_deref().map(|bin| Peer::new(bin, peer_args)).transpose()?,
     };
     args.out.iter().try_for_each(|out| std::fs::create_dir_all(out).at("create", out).map_err(Error::into_input))?;

@@ -42,7 +42,7 @@ pub fn list(app: &App, json: bool) {
             let (manifest, (code, pending)) = (&patch.manifest, devices(patch));
             json!({
                 "id": manifest.id, "name": manifest.name, "class": manifest.class, "reason": manifest.reason.replace('\n', " "),
-                "depends": manifest.depends, "kld_budget": manifest.kld_budget,
+                "depends": manifest.depends, "kld_budget": manifest.kld_budget, "gpu_kld_budget": manifest.gpu_kld_budget.or(manifest.kld_budget),
                 "switches": main_switches(patch).map(|switch| switch.name).collect::<Vec<_>>(), "code": code, "no_code_yet": pending,
             })
         };

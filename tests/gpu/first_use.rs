@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::scene::Machine;
 use crate::support::checkout;
+use crate::support::server::Env;
 
 const PATHS: [(&str, &str, (&str, &str)); 6] = [
     ("0001", "matmul 1024 Q4_K", ("GGML_LF_KQ_BLAS", "fp8")),
@@ -179,7 +180,7 @@ fn tuned_algorithms_are_saved_and_a_table_serves_only_its_own_gpu_and_library() 
 #[test]
 fn each_kind_of_gpu_gets_the_patches_that_the_manual_gives_it() {
     let all_set = PATHS.map(|(_, _, switch)| switch);
-    let cases: [(&str, &[(&str, &str)], [u64; 6]); 8] = [
+    let cases: [(&str, Env, [u64; 6]); 8] = [
         ("0x1201", &[("GGML_LF_ALL", "0")], [0; 6]),
         ("0x1200", &[], [0, 1, 1, 1, 1, 1]),
         ("0x1100", &[], [0; 6]),
@@ -246,4 +247,10 @@ fn the_diagnostics_say_what_they_promise() {
     assert!(counts.len() >= 4 && counts.iter().all(|line| line.contains(": 0 bytes")), "{counts:?}");
     played.says_once("mxfp4 32x256, tokens to 64, fp8");
     machine.play(&[], "drafts, delta_net 3, hinted loads = 0, hinted stores = 0, delta_net 3, hinted loads is 8192, hinted stores is 16384");
+}
+
+#[test]
+fn the_output_matrix_stays_in_f16() {
+    let played = Machine::rdna4().play(&[("GGML_LF_KQ_BLAS_LOG", "1")], &format!("{K1}, logits 1024 Q6_K"));
+    played.ran("0001", 2).says_once("fp8 GEMM 32x1024x384").says_once("f16 GEMM 32x1024x256");
 }

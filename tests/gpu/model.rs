@@ -6,10 +6,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::host::Target;
-use crate::support::server::Server;
+use crate::support::server::{Env, Server};
 use crate::support::{Run, command, model, patched, scratch, tree};
-
-type Env<'a> = &'a [(&'a str, &'a str)];
 
 fn on_the_shim(program: &str, model: &str, home: &Path, switches: Env) -> Command {
     let mut command = command(patched().join(program));
@@ -75,12 +73,12 @@ fn figures() {
     let floors = [kld.with(&[], &[], &["-fa", "off"]), kld.with(&[], &[], &Q8_CACHE)];
     assert!(floors.iter().all(|floor| *floor > 0.0));
     if kld.model.contains("MXFP4") {
-        kld.with(&[("GGML_LF_MXFP4_DIRECT", "blaslt")], &["0003"], &[]);
+        kld.with(&[("GGML_LF_MXFP4_DIRECT", "blaslt"), ("GGML_LF_KQ_BLAS_FP8_KEEP", "64")], &["0003"], &[]);
     } else {
         _ = (kld.k1("f16", "0"), kld.k1("fp8", "0"), kld.k1("fp8", "64"));
         kld.with(&[("GGML_LF_FA_FP8", "1")], &["0002"], &Q8_CACHE);
+        kld.with(&[("GGML_LF_ALL", "1")], &["0001", "0002"], &Q8_CACHE);
     }
-    kld.with(&[("GGML_LF_ALL", "1")], &["0002"], &Q8_CACHE);
 }
 
 #[test]

@@ -81,7 +81,8 @@ impl Played {
 /// The steps, with commas between them:
 /// - `NAME = N` sets a value of the shim, and `NAME is N` checks one;
 /// - `drafts`, `release`, and `variable NAME VALUE`, which checks one of the environment;
-/// - `matmul TOKENS TYPE…`, where `zero` or `infinite` in place of `matmul` spoils the input;
+/// - `matmul TOKENS TYPE…`, where `zero` or `infinite` in place of `matmul` spoils the input, and `logits` makes
+///   the weights the output matrix;
 /// - `attention TOKENS CELLS q8_0|f16`, and `delta_net TOKENS`.
 #[test]
 #[ignore = "the child process of other tests"]
@@ -126,10 +127,15 @@ fn matmuls(shim: &Shim, random: &mut Rng, input_kind: &str, tokens: usize, types
     match input_kind {
         "zero" => input.fill(0.0),
         "infinite" => input[0] = f32::INFINITY,
-        other => assert_eq!(other, "matmul"),
+        other => assert!(["matmul", "logits"].contains(&other)),
     }
     let mut graph = Graph::new(ggml());
     let nodes = nodes(&mut graph, &group, &input);
+    if input_kind == "logits" {
+        let weights = unsafe { (*nodes[0]).src[0] };
+        let name = unsafe { &mut (*weights).name };
+        name.iter_mut().zip(b"ROCm0#output.weight#0\0").for_each(|(to, byte)| *to = *byte as _);
+    }
     shim.compute(&nodes);
     let spoiled = usize::from(input_kind == "infinite");
     for (node, weights) in nodes.iter().zip(&group) {

@@ -2,10 +2,12 @@
 
 use std::ffi::CStr;
 
+use ggml_sys::ggml_tensor;
 use lf_switches::Settings;
 use once_cell::sync::Lazy;
 
 use super::{Offer, Path, Plan, Route, Tolerance};
+use crate::graph::Tensor;
 use crate::nodes::matmul::Product;
 use crate::p0001::switches::{CHECK, CHUNK_MB, DIRECT, FP8_KEEP};
 use crate::{Decline, settings};
@@ -66,19 +68,22 @@ impl Gemm {
     ) -> Result<Path, Decline> {
         const ROWS: Decline =
             Decline::because("rows", "the GEMM libraries take weights whose rows are a multiple of 16");
-        let takes = |product: &Product<'_>| takes(product).and(if product.rows % 16 == 0 { Ok(()) } else { Err(ROWS) });
+        let takes = |product: &Product<'_>| {
+            takes(product).and(if product.rows.is_multiple_of(16) { Ok(()) } else { Err(ROWS) })
+        };
         let group = offer.matmuls(takes, |_, _| self.shares_input)?;
-        let plan = OPTIONS.plan(self.is_fp8, group[0].columns);
+        let is_fp8 = self.is_fp8 && !makes_logits(group[0].weights);
+        let plan = OPTIONS.plan(is_fp8, group[0].columns);
         let variant = format!(
             "{}, tokens to {}, {}, keep {}, chunks of {}{}",
             offer.describe(&group),
             group[0].tokens.next_power_of_two(),
-            if self.is_fp8 { "fp8" } else { "f16" },
+            if is_fp8 { "fp8" } else { "f16" },
             plan.keep,
             plan.chunk_rows,
             if plan.is_direct && !plan.compares_conversions { "" } else { ", dequantized" },
         );
-        let tolerance = if self.is_fp8 { Tolerance::FP8 } else { Tolerance::FINE };
+        let tolerance = if is_fp8 { Tolerance::FP8 } else { Tolerance::FINE };
         Ok(Path {
             route: Route::Kernel(self.kernel),
             nodes: group.len(),
@@ -88,4 +93,9 @@ impl Gemm {
             is_wanted: self.is_wanted,
         })
     }
+}
+
+/// No later layer averages the output matrix's rounding away, so it stays in f16. A copy's name has more parts around `#`.
+fn makes_logits(weights: &ggml_tensor) -> bool {
+    weights.name().split('#').any(|name| ["output.weight", "token_embd.weight"].contains(&name))
 }

@@ -87,7 +87,7 @@ impl<'a> Offer<'a> {
             Err(SOFTCAP)
         } else if !is_aligned(&k)
             || !is_aligned(&v)
-            || self.nodes[0].data.addr() % 16 != 0
+            || !self.nodes[0].data.addr().is_multiple_of(16)
             || (sequences * kv_heads).max(tokens * heads / kv_heads / 64) > MAX_BLOCKS
         {
             Err(SHAPE)

@@ -40,7 +40,11 @@ fn whole_number_inputs_give_the_exact_product() {
     let mut random = Rng::with_seed(1);
     for (round, kind) in WeightType::ALL.into_iter().cycle().take(160).enumerate() {
         let (rows, columns) = random_shape(&mut random, kind);
-        let tokens = if round < 8 { 515 } else { random.usize(1..70) };
+        let tokens = match round {
+            ..8 => 515,
+            8..48 => 1,
+            _ => random.usize(1..70),
+        };
         // Each block reaches 127 in a pair of its own and no other pair passes it, so every scale is a power of two.
         let value = |index: usize| match index % 32 {
             0 => 127.0,
@@ -59,6 +63,7 @@ fn sums_do_not_saturate_at_the_extremes() {
             let weights = Weights::from_bytes(kind, 16, 512, || byte, || 1.0);
             let patterns = [[127.0, 0.0], [-127.0, 0.0], [127.0, -127.0]];
             assert_exact(&weights, &patterns.iter().flat_map(|pair| pair.repeat(256)).collect::<Vec<_>>(), 1);
+            patterns.iter().for_each(|pair| assert_exact(&weights, &pair.repeat(256), 1));
             // Equal neighbours are the worst case for a sum of pairs. Types that bound the pair round each to 64 of 127.
             let input = [[1.0; 512], [-1.0; 512]].concat();
             for isa in instruction_sets() {
@@ -122,7 +127,7 @@ fn a_token_has_the_same_bits_in_any_batch_group_layout_thread_count_and_instruct
         let repacked = weights.interleaved(Ggml::stock()).unwrap_or(weights.clone());
         let batch = ours(sets[round % sets.len()], &[&other, &repacked, &other], &input, [2, 3, 16][round % 3], 1);
         for token in [0, random.usize(..tokens), tokens - 1] {
-            for (alone, together) in [(&weights, &batch[1]), (&other, &batch[2])] {
+            for (alone, together) in [(&weights, &batch[1]), (&repacked, &batch[1]), (&other, &batch[2])] {
                 let found = &ours(sets[0], &[alone], &input[token * columns..][..columns], 1, 1)[0];
                 assert!(
                     found.iter().zip(&together[token * alone.rows..]).all(|(a, b)| a.to_bits() == b.to_bits()),

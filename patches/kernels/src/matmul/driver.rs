@@ -96,6 +96,10 @@ unsafe fn multiply_panel(
     tokens: Range<usize>,
     work: &Work,
 ) {
+    #[cfg(target_arch = "x86_64")]
+    if input.tokens == 1 && super::one_token::takes(member.kind) {
+        return super::one_token::multiply(member, rows, input.columns, work.tokens, work.tiles);
+    }
     let (unpack, multiply) = (unpack::choose(member.kind, member.layout), dot::choose(isa, member.kind));
     let (row_bytes, tile_bytes) = (member.kind.row_bytes(input.columns), member.kind.row_bytes(COLUMNS));
     let (tiles, count) = (rows.len().div_ceil(ROWS), tokens.len());

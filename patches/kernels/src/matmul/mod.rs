@@ -8,6 +8,8 @@ mod dot;
 mod driver;
 mod format;
 mod input;
+#[cfg(target_arch = "x86_64")]
+mod one_token;
 mod tile;
 mod unpack;
 mod upcoming;

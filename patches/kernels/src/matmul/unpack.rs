@@ -90,7 +90,7 @@ unsafe fn six_bit_pairs([a, b, c]: [Words; 3]) -> ([Words; 2], [Words; 2]) {
 
 /// The 16 bytes that Q4_K and Q5_K blocks start with.
 #[inline(always)]
-unsafe fn k_header(source: &Source, half: Half) {
+pub(super) unsafe fn k_header(source: &Source, half: Half) {
     let [factors, a, b, c] = Words::transposed(&source.rows, 0);
     let [scale, min] = factors.halves();
     half.factors(0, scale);
@@ -124,9 +124,9 @@ unsafe fn q4_k(source: &Source, half: Half, upcoming: &mut Upcoming) {
     }
 }
 
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,f16c"))]
-unsafe fn q4_k_interleaved(source: &Source, half: Half, upcoming: &mut Upcoming) {
-    let block = source.rows[0];
+/// What [`k_header`] gives, from the merged block of 8 rows.
+#[inline(always)]
+pub(super) unsafe fn interleaved_k_header(block: *const u8, half: Half) {
     half.factors(0, Floats::load_f16(block));
     half.factors(1, Floats::load_f16(block.add(16)));
     // Here each 12 bytes hold one group's scales and mins for all 8 rows.
@@ -143,6 +143,12 @@ unsafe fn q4_k_interleaved(source: &Source, half: Half, upcoming: &mut Upcoming)
         half.scales(2 * pair + 1, scales.pick(indices!(|row| [8 + row, ZERO, 8 + row, ZERO])));
         half.mins(pair, mins.pick(indices!(|row| [row, ZERO, 8 + row, ZERO])));
     }
+}
+
+#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,f16c"))]
+unsafe fn q4_k_interleaved(source: &Source, half: Half, upcoming: &mut Upcoming) {
+    let block = source.rows[0];
+    interleaved_k_header(block, half);
     for part in 0..8 {
         upcoming.step();
         for (index, words) in interleaved_words(block.add(128 + 128 * part)).into_iter().enumerate() {

@@ -33,13 +33,13 @@ pub static ALGOS: Switch = Switch::tuning(
     "GGML_LF_KQ_BLAS_ALGOS",
     Kind::Custom { accepts: "def.gfx1201v1, tune, 0 or K1a2.<table>", parse: algos, takes_on_words: false },
     "def.gfx1201v1",
-    "f16 GEMM algorithms: `tune` times the candidates, `0` takes the library's first, a table repeats a logged choice",
+    "f16 GEMM algorithms: the default is the saved table, `tune` times the candidates and saves them, `0` takes the library's first, a table repeats a logged choice",
 );
 pub static CHUNK_MB: Switch = Switch::tuning(
     "GGML_LF_KQ_BLAS_CHUNK_MB",
     Kind::Count,
     "",
-    "a GPU converts weights in pieces of this size: less memory, slower, and rounding may change",
+    "a GPU converts weights in pieces of this many MiB, not 256: less memory, slower, and rounding may change",
 );
 pub static LOG: Switch = Switch::tuning("GGML_LF_KQ_BLAS_LOG", Kind::Flag, "0", "log each GEMM shape's algorithm");
 pub static DIRECT: Switch = Switch::tuning(

@@ -16,9 +16,9 @@ pub static ALGOS: Switch = Switch::tuning(
     "GGML_LF_MXFP4_ALGOS",
     Kind::Names { names: &["heur", "timed"], on: None },
     "",
-    "fp8 GEMM algorithms: `heur` takes the library's first, `timed` times them on the first full batch",
+    "fp8 GEMM algorithms, for 0001 too: unset is the saved table, `heur` takes the library's first, `timed` times them on the first full batch",
 );
-pub static LOG: Switch = Switch::tuning("GGML_LF_MXFP4_LOG", Kind::Flag, "0", "log one line per MXFP4 weight");
+pub static LOG: Switch = Switch::tuning("GGML_LF_MXFP4_LOG", Kind::Flag, "0", "log one line per MXFP4 weight on a GPU");
 pub static SHARE: Switch =
     Switch::tuning("GGML_LF_MXFP4_SHARE", Kind::Flag, "1", "`0` converts the input again for each matmul: same result");
 

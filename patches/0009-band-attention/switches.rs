@@ -10,7 +10,7 @@ pub static MIN_KV: Switch = Switch::tuning(
     "GGML_CUDA_FA_BAND_SPLIT_MIN_KV",
     Kind::Count,
     "8192",
-    "least KV cells; `0` is any length, which a CPU takes when this is unset",
+    "least KV cells, on a GPU only for 9 to 16 rows; `0` is any length, which a CPU takes when this is unset",
 );
 
 pub fn rule(settings: &Settings, _: &Machine, place: Place<'_>) -> Decision {

@@ -53,6 +53,13 @@ fn an_anchor_must_match_once_in_its_scope() {
 }
 
 #[test]
+fn text_with_no_code_in_it_is_a_misfit() {
+    assert!(patch(FILE, "anchor = '// return step(n);'\nbefore = 'x'").unwrap_err().contains("only a comment"));
+    assert!(patch("f", "function = 'gone'\nanchor = ' '\nprepend = 'x'").is_err());
+    assert!(patch("f", "requires = '/* f */'\nappend = 'x'").is_err());
+}
+
+#[test]
 fn an_anchor_matches_whole_words() {
     assert!(patch(FILE, "function = 'work'\nanchor = 'n = step(n)'\nreplace = 'x'").is_err());
     assert!(patch(FILE, "function = 'work'\nanchor = 'n = sub step(n)'\nreplace = 'x'").is_err());

@@ -250,7 +250,9 @@ fn the_diagnostics_say_what_they_promise() {
 }
 
 #[test]
-fn the_output_matrix_stays_in_f16() {
-    let played = Machine::rdna4().play(&[("GGML_LF_KQ_BLAS_LOG", "1")], &format!("{K1}, logits 1024 Q6_K"));
+fn the_output_matrix_stays_in_f16_and_a_precise_matmul_with_stock() {
+    let played =
+        Machine::rdna4().play(&[("GGML_LF_KQ_BLAS_LOG", "1")], &format!("{K1}, logits 1024 Q6_K, precise 1024 Q6_K"));
+    played.declined("0001", "precision", 1);
     played.ran("0001", 2).says_once("fp8 GEMM 32x1024x384").says_once("f16 GEMM 32x1024x256");
 }

@@ -81,8 +81,8 @@ impl Played {
 /// The steps, with commas between them:
 /// - `NAME = N` sets a value of the shim, and `NAME is N` checks one;
 /// - `drafts`, `release`, and `variable NAME VALUE`, which checks one of the environment;
-/// - `matmul TOKENS TYPE…`, where `zero` or `infinite` in place of `matmul` spoils the input, and `logits` makes
-///   the weights the output matrix;
+/// - `matmul TOKENS TYPE…`, where `zero` or `infinite` in place of `matmul` spoils the input, `logits` makes
+///   the weights the output matrix, and `precise` asks for an f16 input;
 /// - `attention TOKENS CELLS q8_0|f16`, and `delta_net TOKENS`.
 #[test]
 #[ignore = "the child process of other tests"]
@@ -127,7 +127,7 @@ fn matmuls(shim: &Shim, random: &mut Rng, input_kind: &str, tokens: usize, types
     match input_kind {
         "zero" => input.fill(0.0),
         "infinite" => input[0] = f32::INFINITY,
-        other => assert!(["matmul", "logits"].contains(&other)),
+        other => assert!(["matmul", "logits", "precise"].contains(&other)),
     }
     let mut graph = Graph::new(ggml());
     let nodes = nodes(&mut graph, &group, &input);
@@ -135,6 +135,9 @@ fn matmuls(shim: &Shim, random: &mut Rng, input_kind: &str, tokens: usize, types
         let weights = unsafe { (*nodes[0]).src[0] };
         let name = unsafe { &mut (*weights).name };
         name.iter_mut().zip(b"ROCm0#output.weight#0\0").for_each(|(to, byte)| *to = *byte as _);
+    }
+    if input_kind == "precise" {
+        nodes.iter().for_each(|node| unsafe { (**node).op_params[3] = 20 });
     }
     shim.compute(&nodes);
     let spoiled = usize::from(input_kind == "infinite");

@@ -33,6 +33,9 @@ impl From<String> for Misfit {
 
 pub fn place<'a>(hook: &'a Hook, source: &Source<'a>) -> Result<Vec<Splice>, Misfit> {
     let edit = hook.edit().map_err(str::to_owned)?;
+    if hook.anchor.as_ref().is_some_and(|anchor| !anchor.trim().is_empty() && source.words(anchor).is_empty()) {
+        return Err("the anchor is only a comment, and comments are ignored".to_owned().into());
+    }
     if hook.if_present && hook.function.as_ref().is_some_and(|name| source.find(name, source.whole()).is_empty()) {
         return Ok(Vec::new());
     }

@@ -8,7 +8,7 @@ use super::Source;
 
 /// A diff from `anchor` to the lines in `ranges` that resemble it most, if any shares half its tokens' text.
 pub fn diff<'a>(source: &Source<'a>, anchor: &'a str, ranges: &[Range<usize>]) -> Option<String> {
-    let words = source.words(anchor);
+    let words = Some(source.words(anchor)).filter(|words| !words.is_empty())?;
     // Long names say more than punctuation, so a shared token counts by its length.
     let shared = |window: &Range<usize>| -> usize {
         let mut unused = words.clone();

@@ -18,6 +18,11 @@ const MAX_GROUP: usize = 4;
 /// The most blocks along a launch's second and third dimension.
 const MAX_BLOCKS: usize = 65535;
 
+/// `GGML_PREC_Q8`. A matmul's fourth parameter is the coarsest rounding that its input allows, and finer ones are smaller.
+const PRECISION_Q8: i32 = 30;
+
+const PRECISION: Decline = Decline::because("precision", "the model asks for more than 8 bits for a matmul's input");
+const SPLIT: Decline = Decline::because("layout", "it does not take weights that are split among GPUs");
 const HEAD_SIZE: Decline = Decline::because("head_size", "a GPU takes K and V heads of one size: 64, 128 or 256");
 const SOFTCAP: Decline = Decline::because("softcap", "it has no softcap on a GPU");
 
@@ -43,6 +48,11 @@ impl<'a> Offer<'a> {
             takes(&product)?;
             product.require_dense()?;
             let Product { weights, input, rows, columns, tokens, .. } = product;
+            if (1..PRECISION_Q8).contains(&node.op_params[3]) {
+                return Err(PRECISION);
+            } else if !weights.extra.is_null() {
+                return Err(SPLIT);
+            }
             // The kernels read 16 bytes at a time, and count slices of 32 in an int.
             let is_covered = [node, weights, input].iter().all(|tensor| tensor.data.addr() % 16 == 0)
                 && columns % 32 == 0

@@ -68,8 +68,8 @@ std::string target_of(int device) {
     snprintf(name, sizeof(name), "gfx%x", cc & 0xffff);
 #else
     // Before CUDA 12.4 no target has fp8 matrix instructions.
-    const int newest = CUDART_VERSION >= 12040 ? cc : 860;
-    snprintf(name, sizeof(name), "sm_%d", ggml_cuda_highest_compiled_arch(cc < newest ? cc : newest) / 10);
+    const int compiled = ggml_cuda_highest_compiled_arch(cc);
+    snprintf(name, sizeof(name), "sm_%d", (CUDART_VERSION < 12040 && compiled > 860 ? 860 : compiled) / 10);
 #endif
     return name;
 }

@@ -73,6 +73,20 @@ fn stock_against_stock_has_a_kld_of_exactly_0() {
 }
 
 #[test]
+#[ignore = "it needs an idle machine: cargo test --test product -- --ignored --nocapture real_timings"]
+fn real_timings_find_a_planted_tenth_and_no_difference_without_it() {
+    let bench = |fault: &str, size: &[&str]| {
+        let mut bench = tool(&["bench", "--json", "--stock", "-m", "smollm2-135m", "-d", "32", "-b", "32"]);
+        bench.args(size).env("GGML_LF_KQ_BLAS_LOG", "1");
+        let row = planted(fault, bench).json()["defaults"].take();
+        eprintln!("{fault}: {} {} {}", row["verdict"], row["speedup"], row["speedup_ci"]);
+        row["verdict"].clone()
+    };
+    assert!((0..10).filter(|_| bench("none", &["--quick"]) == "no-difference").count() >= 9);
+    assert_eq!(bench("slow", &[]), "slower");
+}
+
+#[test]
 fn a_patch_that_cannot_run_is_never_ran_with_its_own_reason() {
     let report = small(&["bench", "--quick", "--json", "--patch", "2,12", "--cache-type", "F16"]).json();
     for (row, reason) in report["patches"].as_array().unwrap().iter().zip(["kv_type", "--draft-model"]) {

@@ -1,8 +1,10 @@
 // Preloaded into a bench's processes, this plants a fault in what the patched build computes. LF_PLANT names the fault.
 #define _GNU_SOURCE
+#include "ggml-cpu.h"
 #include "ggml-cpu/ggml-cpu-impl.h"
 
 #include <dlfcn.h>
+#include <time.h>
 #include <unistd.h>
 
 bool ggml_lf_cpu_compute(const struct ggml_compute_params * params, const struct ggml_tensor * node) {
@@ -27,4 +29,23 @@ bool ggml_lf_cpu_compute(const struct ggml_compute_params * params, const struct
         }
     }
     return ran;
+}
+
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+
+// "slow" takes a tenth off the speed of any build. A tuning variable marks the side, since the reference never gets one.
+enum ggml_status ggml_graph_compute(struct ggml_cgraph * graph, struct ggml_cplan * plan) {
+    enum ggml_status (*real)(struct ggml_cgraph *, struct ggml_cplan *) =
+        dlsym(dlopen("libggml-cpu.so.1", RTLD_NOW | RTLD_NOLOAD), "ggml_graph_compute");
+    const double           start  = seconds();
+    const enum ggml_status status = real(graph, plan);
+    if (!strcmp(getenv("LF_PLANT"), "slow") && getenv("GGML_LF_KQ_BLAS_LOG")) {
+        for (const double end = seconds() + (seconds() - start) / 9; seconds() < end;) {
+        }
+    }
+    return status;
 }

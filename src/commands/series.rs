@@ -35,7 +35,7 @@ fn devices(patch: &Patch) -> (Vec<&'static str>, Vec<&'static str>) {
 }
 
 pub fn list(app: &App, json: bool) {
-    let names = |patch| main_switches(patch).map(|switch| switch.name).collect::<Vec<_>>();
+    let names = |patch: &Patch| main_switches(patch).map(|switch| switch.name).collect::<Vec<_>>();
     let patches = app.series.numbered().iter();
     if json {
         let entry = |patch: &'_ Patch| {
@@ -43,7 +43,7 @@ pub fn list(app: &App, json: bool) {
             json!({
                 "id": manifest.id, "name": manifest.name, "class": manifest.class, "reason": manifest.reason.replace('\n', " "),
                 "depends": manifest.depends, "kld_budget": manifest.kld_budget, "gpu_kld_budget": manifest.gpu_kld_budget.or(manifest.kld_budget),
-                "switches": main_switches(patch).map(|switch| switch.name).collect::<Vec<_>>(), "code": code, "no_code_yet": pending,
+                "switches": names(patch), "code": code, "no_code_yet": pending,
             })
         };
         return print_json(&patches.map(entry).collect());

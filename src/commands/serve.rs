@@ -17,6 +17,20 @@ use super::switches::exported;
 use crate::app::{App, DEFAULT_MODEL, ModelArg};
 use crate::cli::ServeArgs;
 
+/// A server option that should be there.
+struct Wanted {
+    /// Ends the line that reports it, as in "for 0002".
+    cause: String,
+    option: String,
+    value: String,
+}
+
+impl Wanted {
+    fn new(cause: impl ToString, option: impl ToString, value: impl ToString) -> Self {
+        Self { cause: cause.to_string(), option: option.to_string(), value: value.to_string() }
+    }
+}
+
 pub fn run(app: &App, args: ServeArgs) -> Result<()> {
     let mut profile = app.profile(&args.profile)?;
     app.settings(&profile.layers)?;
@@ -47,21 +61,8 @@ pub fn run(app: &App, args: ServeArgs) -> Result<()> {
     profile.layers.push(Layer { origin: "tune".to_owned(), values: tuned.switches.clone() });
     let settings = Settings::from_env(&REGISTRY, &profile.layers);
     let header = model.as_deref().map(Header::read).transpose()?;
-    let mut added = Vec::new();
-    for (cause, option, value) in wanted_options(app, &build, &settings, &server_args, &tuned) {
-        match server_args.add(&option, &value, header.as_ref()) {
-            Ok(true) => added.push((cause, format!("{option} {value}"))),
-            Ok(false) => {}
-            Err(why) => eprintln!("left out {option} {value}, {cause}: {why}"),
-        }
-    }
-    for group in added.chunk_by(|a, b| a.0 == b.0) {
-        eprintln!(
-            "added {}, {}",
-            group.iter().map(|(_, option)| option.as_str()).collect::<Vec<_>>().join(" "),
-            group[0].0
-        );
-    }
+    let wanted = wanted_options(app, &build, &settings, &server_args, &tuned);
+    add_options(&mut server_args, wanted, header.as_ref());
     server_args.require_free_port(Some(&build.tree()))?;
 
     let server = build.bin().join("llama-server");
@@ -75,6 +76,25 @@ pub fn run(app: &App, args: ServeArgs) -> Result<()> {
     }
     // The server takes this process's place, so signals reach it and its exit status is ours.
     Err(command.exec()).at("run", &server)
+}
+
+/// Adds those that the user has not given and that the model can take, and says which.
+fn add_options(server_args: &mut ServerArgs, wanted: Vec<Wanted>, model: Option<&Header>) {
+    let mut added = Vec::new();
+    for Wanted { cause, option, value } in wanted {
+        match server_args.add(&option, &value, model) {
+            Ok(true) => added.push((cause, format!("{option} {value}"))),
+            Ok(false) => {}
+            Err(why) => eprintln!("left out {option} {value}, {cause}: {why}"),
+        }
+    }
+    for group in added.chunk_by(|a, b| a.0 == b.0) {
+        eprintln!(
+            "added {}, {}",
+            group.iter().map(|(_, option)| option.as_str()).collect::<Vec<_>>().join(" "),
+            group[0].0
+        );
+    }
 }
 
 /// What `tune` saved for this machine, build and model. A file that cannot be read is no reason not to serve.
@@ -95,22 +115,16 @@ fn tuned(app: &App, build: &Build, model: &Path) -> Choice {
     }
 }
 
-/// Each option that should be there, as its cause, its name and its value. Earlier ones win.
-fn wanted_options(
-    app: &App,
-    build: &Build,
-    settings: &Settings,
-    given: &ServerArgs,
-    tuned: &Choice,
-) -> Vec<(String, String, String)> {
-    let mut wanted = vec![("to stay on loopback".to_owned(), "--host".to_owned(), "127.0.0.1".to_owned())];
+/// Earlier ones win.
+fn wanted_options(app: &App, build: &Build, settings: &Settings, given: &ServerArgs, tuned: &Choice) -> Vec<Wanted> {
+    let mut wanted = vec![Wanted::new("to stay on loopback", "--host", "127.0.0.1")];
     // Without -tb, the server would use a tuned -t for prefill too.
     let batch_threads = tuned
         .batch_threads
         .or(tuned.threads.map(|_| Hardware::detect().default_threads()))
         .filter(|_| given.value("-t").is_none());
     for (option, value) in [("-t", tuned.threads), ("-tb", batch_threads), ("-ub", tuned.ubatch)] {
-        wanted.extend(value.map(|value| ("as tuned".to_owned(), option.to_owned(), value.to_string())));
+        wanted.extend(value.map(|value| Wanted::new("as tuned", option, value)));
     }
     let mut gpus = if build.record.backend == Backend::Cpu || given.keep_off_the_gpu() {
         Vec::new()
@@ -129,7 +143,7 @@ fn wanted_options(
         let options = patch.manifest.server_options.iter().filter(|options| device == Device::Gpu || !options.gpu_only);
         let options =
             options.filter(|_| REGISTRY.patch(patch.id()).is_some_and(runs)).flat_map(|options| options.add.clone());
-        wanted.extend(options.map(|(option, value)| (format!("for {}", patch.id()), option, value)));
+        wanted.extend(options.map(|(option, value)| Wanted::new(format!("for {}", patch.id()), option, value)));
     }
     wanted
 }

@@ -75,7 +75,8 @@ pub fn speed_against_depth(report: &Report) -> Result<String> {
     picture(report, "Speed against depth", (1100, 420), |area| {
         for (panel, points) in area.split_evenly((1, works.len().max(1))).iter().zip(&works) {
             let deepest = points.iter().map(|point| point.depth).max().unwrap_or(0).max(1) as f64;
-            let top = 1.1 * points.iter().flat_map(|point| point.tokens_per_second).fold(1.0, f64::max);
+            // The legend takes the top quarter.
+            let top = 1.35 * points.iter().flat_map(|point| point.tokens_per_second).fold(1.0, f64::max);
             let mut builder = ChartBuilder::on(panel);
             builder.caption(&points[0].work, (FONT, 18)).margin(16).x_label_area_size(48).y_label_area_size(64);
             let mut chart = builder.build_cartesian_2d(0.0..deepest, 0.0..top)?;

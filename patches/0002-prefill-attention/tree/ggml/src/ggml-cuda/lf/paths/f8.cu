@@ -91,8 +91,9 @@ struct rounded_queries {
 };
 
 // A block for each run of queries (x), split (y) and plane (z). The splits take turns with the tiles.
+// Unless it is told that one block at a time will do, ptxas spills to fit two.
 template <int SIZE>
-__global__ void __launch_bounds__(THREADS) attend_in_8_bits(
+__global__ void __launch_bounds__(THREADS, 1) attend_in_8_bits(
         attention call, int first_plane, const packed_tile<SIZE> * tiles, const uint8_t * sights) {
     // The largest heads leave registers for the scores of only half a tile.
     constexpr int STEPS = SIZE > 128 ? 1 : CELLS / 32;

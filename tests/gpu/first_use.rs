@@ -149,7 +149,7 @@ fn stored_samples_of_each_format_open_whole() {
         fs::write(saved(&machine, kind), sample.to_string()).unwrap();
     }
     let played = machine.play(&[K1_F16], &format!("{}, timings is 0, {K1}, last algorithm is 3", each_path()));
-    played.ran("0001", 2).declined("0002", "slower", 1).declined("0006", "wrong", 2);
+    played.ran("0001", 2).declined("0002", "slower", 1).declined("0006", "wrong", 1);
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 {code_module}
                 pub static PATCH: lf_switches::Patch = lf_switches::Patch {{
                     id: {id:?}, name: {name:?}, switches: switches::SWITCHES,
-                    devices: switches::DEVICES, pending: switches::PENDING, rule: switches::rule,
+                    devices: switches::DEVICES, rule: switches::rule,
                 }};
                 pub static STATE: crate::State = crate::State::new(&PATCH, {code});
             }}"

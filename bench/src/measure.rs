@@ -46,9 +46,6 @@ impl<'r, 'a> Meter<'r, 'a> {
     /// Why a patch cannot be measured at all.
     pub fn obstacle(&self, manifest: &Manifest, scenario: &Scenario) -> Option<&'static str> {
         match &scenario.work {
-            _ if self.rig.sides.registry.patch(&manifest.id).is_some_and(|patch| !patch.has_code()) => {
-                Some("it has no code yet")
-            }
             _ if !self.rig.build().record.patches.contains(&manifest.id) => Some("it is not in this build"),
             Work::Server { args, .. } if Session::needs_draft_model(args) && self.rig.options.draft_model.is_none() => {
                 Some("its scenario needs --draft-model")

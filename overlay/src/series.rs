@@ -9,7 +9,16 @@ use crate::{Error, Result};
 pub type Files = BTreeMap<String, String>;
 
 /// The checkout's paths that a series is made of.
-pub const SOURCE_PATHS: [&str; 5] = ["Cargo.toml", "Cargo.lock", "patches", "switches", "ggml-sys"];
+pub const SOURCE_PATHS: [&str; 7] =
+    ["Cargo.toml", "Cargo.lock", "patches", "runtime", "kernels", "switches", "ggml-sys"];
+
+/// The checkout's folders of shared C++ and GPU code, and where each goes in a patched tree.
+const SHARED_NATIVE_CODE: [(&str, &str); 4] = [
+    ("runtime/include/", "ggml/include/"),
+    ("runtime/common/", "common/"),
+    ("runtime/cuda/", "ggml/src/ggml-cuda/lf/"),
+    ("kernels/gpu/", "ggml/src/ggml-cuda/lf/"),
+];
 
 /// The first entry of the series. It carries what all patches share, and is part of every patched tree.
 pub const RUNTIME: &str = "0000";
@@ -117,7 +126,7 @@ impl Series {
                 (None, "Cargo.toml") => (RUNTIME, format!("{RUST_DIR}/Cargo.toml"), tree_workspace(text)),
                 // Cargo prunes the lock file to the tree's smaller workspace, so the build gives it a copy.
                 (None, "Cargo.lock") => (RUNTIME, format!("{RUST_DIR}/Cargo.lock.in"), text.clone()),
-                (None, _) => (RUNTIME, format!("{RUST_DIR}/{path}"), text.clone()),
+                (None, _) => (RUNTIME, shared_target(path), text.clone()),
             };
             if owner == patch.id() {
                 added.insert(target, text);
@@ -125,6 +134,11 @@ impl Series {
         }
         added
     }
+}
+
+fn shared_target(path: &str) -> String {
+    let native = SHARED_NATIVE_CODE.iter().find_map(|(from, to)| Some(format!("{to}{}", path.strip_prefix(from)?)));
+    native.unwrap_or_else(|| format!("{RUST_DIR}/{path}"))
 }
 
 fn tree_workspace(checkout_manifest: &str) -> String {

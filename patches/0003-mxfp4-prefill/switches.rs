@@ -1,7 +1,8 @@
 use lf_switches::{Decision, Device, Kind, Machine, Place, Settings, Switch};
 
+pub use crate::gpu::gemm_switches::FP8_ALGOS as ALGOS;
+
 pub const DEVICES: &[Device] = &[Device::Cpu, Device::Gpu];
-pub const PENDING: &[Device] = &[];
 pub static SWITCHES: &[&Switch] = &[&DIRECT, &MIN_T, &ALGOS, &LOG, &SHARE, &AMAX, &CONV, &CFG, &SPLITK];
 
 pub static DIRECT: Switch = Switch::main(
@@ -12,12 +13,6 @@ pub static DIRECT: Switch = Switch::main(
 );
 pub static MIN_T: Switch =
     Switch::tuning("GGML_LF_MXFP4_MIN_T", Kind::Count, "64", "least tokens; unset, a CPU starts at 32");
-pub static ALGOS: Switch = Switch::tuning(
-    "GGML_LF_MXFP4_ALGOS",
-    Kind::Names { names: &["heur", "timed"], on: None },
-    "",
-    "fp8 GEMM algorithms, for 0001 too: unset is the saved table, `heur` takes the library's first, `timed` times them on the first full batch",
-);
 pub static LOG: Switch = Switch::tuning("GGML_LF_MXFP4_LOG", Kind::Flag, "0", "log one line per MXFP4 weight on a GPU");
 pub static SHARE: Switch =
     Switch::tuning("GGML_LF_MXFP4_SHARE", Kind::Flag, "1", "`0` converts the input again for each matmul: same result");

@@ -1,7 +1,6 @@
 use lf_switches::{Decision, Device, Kind, Machine, Place, Settings, Switch};
 
 pub const DEVICES: &[Device] = &[Device::Host];
-pub const PENDING: &[Device] = &[];
 pub static SWITCHES: &[&Switch] = &[&GUARD];
 
 pub static GUARD: Switch = Switch::main(

@@ -1,7 +1,6 @@
 use lf_switches::{Decision, Device, Kind, Machine, Place, Settings, Switch};
 
 pub const DEVICES: &[Device] = &[Device::Cpu, Device::Gpu];
-pub const PENDING: &[Device] = &[];
 pub static SWITCHES: &[&Switch] = &[&MMVK, &EXT];
 
 pub static MMVK: Switch = Switch::main(

@@ -1,7 +1,6 @@
 use lf_switches::{Decision, Device, Kind, Machine, Place, Settings, Switch};
 
 pub const DEVICES: &[Device] = &[Device::Host];
-pub const PENDING: &[Device] = &[];
 pub static SWITCHES: &[&Switch] = &[&GLU_INPLACE];
 
 pub static GLU_INPLACE: Switch =

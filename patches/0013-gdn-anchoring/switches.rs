@@ -1,7 +1,6 @@
 use lf_switches::{Decision, Device, Kind, Machine, Place, Settings, Switch};
 
 pub const DEVICES: &[Device] = &[Device::Gpu, Device::Host];
-pub const PENDING: &[Device] = &[];
 pub static SWITCHES: &[&Switch] = &[&ANCHOR, &GDN_NT];
 
 pub static ANCHOR: Switch = Switch::main(

@@ -1,25 +1,17 @@
-//! libggml-lf: the patch series behind a C ABI.
+//! libggml-lf: joins the patch series to the runtime.
 //!
 //! Each folder of `series` becomes a module `pNNNN`, with its `switches`, its `code` and its `STATE`.
-//! A panic cannot cross the ABI: at an `extern "C"` function Rust prints it and ends the process.
 
-mod abi;
-pub mod cpu;
-pub mod gpu;
-pub mod graph;
-pub mod nodes;
-mod report;
-mod runtime;
-pub mod sequences;
-mod state;
-
-pub use runtime::{Context, log, settings};
-pub use state::{Code, Decline, State};
+pub use lf_runtime::*;
 
 include!(concat!(env!("OUT_DIR"), "/series.rs"));
 
 pub static REGISTRY: lf_switches::Registry =
     lf_switches::Registry { patches: PATCHES, cpu_has: |name| lf_kernels::Isa::choose(name).is_some() };
+
+/// The runtime finds this by its name when the library is linked.
+#[unsafe(no_mangle)]
+static GGML_LF_SERIES: Series = Series { registry: &REGISTRY, states: STATES };
 
 /// Property tests are seeded, so that a failure repeats.
 #[cfg(test)]

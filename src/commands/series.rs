@@ -20,18 +20,8 @@ fn main_switches(patch: &Patch) -> impl Iterator<Item = &'static lf_switches::Sw
     declared(patch).into_iter().flat_map(|patch| patch.switches).copied().filter(|switch| switch.off.is_some())
 }
 
-/// The devices that a patch has code for, and those that it has none for yet.
-fn devices(patch: &Patch) -> (Vec<&'static str>, Vec<&'static str>) {
-    let Some(patch) = declared(patch) else { return Default::default() };
-    let names = |pending: bool| {
-        patch
-            .devices
-            .iter()
-            .filter(|device| patch.pending.contains(device) == pending)
-            .map(|device| device.name())
-            .collect()
-    };
-    (names(false), names(true))
+fn devices(patch: &Patch) -> Vec<&'static str> {
+    declared(patch).into_iter().flat_map(|patch| patch.devices).map(|device| device.name()).collect()
 }
 
 pub fn list(app: &App, json: bool) {
@@ -39,26 +29,21 @@ pub fn list(app: &App, json: bool) {
     let patches = app.series.numbered().iter();
     if json {
         let entry = |patch: &'_ Patch| {
-            let (manifest, (code, pending)) = (&patch.manifest, devices(patch));
+            let manifest = &patch.manifest;
             json!({
                 "id": manifest.id, "name": manifest.name, "class": manifest.class, "reason": manifest.reason.replace('\n', " "),
                 "depends": manifest.depends, "kld_budget": manifest.kld_budget, "gpu_kld_budget": manifest.gpu_kld_budget.or(manifest.kld_budget),
-                "switches": names(patch), "code": code, "no_code_yet": pending,
+                "switches": names(patch), "code": devices(patch), "no_code_yet": [],
             })
         };
         return print_json(&patches.map(entry).collect());
     }
     let rows = patches.map(|patch| {
-        let code = match devices(patch) {
-            (code, _) if code.is_empty() => "no code yet".to_owned(),
-            (code, pending) if pending.is_empty() => code.join(", "),
-            (code, pending) => format!("{}; no {} code yet", code.join(", "), pending.join(" or ")),
-        };
         [
             patch.id().to_owned(),
             patch.manifest.name.clone(),
             patch.manifest.class.name().to_owned(),
-            code,
+            devices(patch).join(", "),
             names(patch).join(" "),
         ]
     });

@@ -138,7 +138,7 @@ fn wanted_options(app: &App, build: &Build, settings: &Settings, given: &ServerA
         let runs = |declared: &lf_switches::Patch| {
             let has_kernel = device == Device::Gpu
                 || ggml_lf::STATES.iter().any(|state| state.patch.id == declared.id && state.has_cpu_kernel(settings));
-            declared.place(settings, &machine).on.contains(&device) && !declared.pending.contains(&device) && has_kernel
+            declared.place(settings, &machine).on.contains(&device) && has_kernel
         };
         let options = patch.manifest.server_options.iter().filter(|options| device == Device::Gpu || !options.gpu_only);
         let options =

@@ -23,13 +23,7 @@ pub fn run(app: &App, args: &SwitchesArgs) -> Result<()> {
     let machine = Machine { gpus, drafts: args.assume_drafts };
     let placed = REGISTRY.patches.iter().map(|patch| {
         let placement = patch.place(&settings, &machine);
-        let pending = placement.on.iter().filter(|device| patch.pending.contains(device)).map(|device| device.name());
-        (
-            patch,
-            placement.on.iter().map(|device| device.name()).collect::<Vec<_>>(),
-            pending.collect::<Vec<_>>(),
-            placement.why,
-        )
+        (patch, placement.on.iter().map(|device| device.name()).collect::<Vec<_>>(), placement.why)
     });
     if args.json {
         let switches: Map<_, _> = (settings.iter())
@@ -40,9 +34,7 @@ pub fn run(app: &App, args: &SwitchesArgs) -> Result<()> {
             })
             .collect();
         let patches: Map<_, _> = placed
-            .map(|(patch, on, pending, why)| {
-                (patch.id.to_owned(), json!({"on": on, "why": why, "no_code_yet": pending}))
-            })
+            .map(|(patch, on, why)| (patch.id.to_owned(), json!({"on": on, "why": why, "no_code_yet": []})))
             .collect();
         print_json(&json!({"switches": switches, "patches": patches}));
         return Ok(());
@@ -57,13 +49,8 @@ pub fn run(app: &App, args: &SwitchesArgs) -> Result<()> {
     });
     print_table(["variable", "value", "source"], values);
     println!();
-    let patches = placed.map(|(patch, on, pending, why)| {
-        let note = if pending.is_empty() { String::new() } else { format!("; no {} code yet", pending.join(" or ")) };
-        [
-            format!("{} {}", patch.id, patch.name),
-            if on.is_empty() { "off".to_owned() } else { on.join(", ") },
-            why + &note,
-        ]
+    let patches = placed.map(|(patch, on, why)| {
+        [format!("{} {}", patch.id, patch.name), if on.is_empty() { "off".to_owned() } else { on.join(", ") }, why]
     });
     print_table(["patch", "on", "why"], patches);
     Ok(())

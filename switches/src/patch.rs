@@ -15,8 +15,6 @@ pub struct Patch {
     pub switches: &'static [&'static Switch],
     /// The devices that the patch is specified for.
     pub devices: &'static [Device],
-    /// Those of `devices` whose code is not written yet.
-    pub pending: &'static [Device],
     pub rule: Rule,
 }
 
@@ -27,10 +25,6 @@ pub struct Placement {
 }
 
 impl Patch {
-    pub fn has_code(&self) -> bool {
-        self.pending.len() < self.devices.len()
-    }
-
     pub fn decide(&self, settings: &Settings, machine: &Machine, place: Place<'_>) -> Decision {
         if !self.devices.contains(&place.device()) {
             return Err(format!("it has no {} part", place.device().name()));

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use lf_switches::{Device, STATS};
 
-use crate::STATES;
 use crate::runtime::{log, settings};
+use crate::series::states;
 
 pub(crate) fn write_stats_at_exit() {
     extern "C" fn write_stats() {
@@ -26,7 +26,7 @@ pub(crate) fn write_stats_at_exit() {
 
 /// Ids and reasons are plain words, so nothing needs escaping.
 fn json() -> String {
-    let entry = |state: &&crate::State| {
+    let entry = |state: &crate::State| {
         let declined: Vec<_> =
             state.counters.declined().iter().map(|(reason, count)| format!("\"{reason}\": {count}")).collect();
         format!(
@@ -36,7 +36,7 @@ fn json() -> String {
             declined.join(", ")
         )
     };
-    format!("{{{}}}", STATES.iter().map(entry).collect::<Vec<_>>().join(", "))
+    format!("{{{}}}", states().map(entry).collect::<Vec<_>>().join(", "))
 }
 
 pub(crate) fn prometheus() -> String {
@@ -44,7 +44,7 @@ pub(crate) fn prometheus() -> String {
     let mut on = family("ggml_lf_patch_on", "gauge", "Whether the patch is on for the device");
     let mut runs = family("ggml_lf_patch_runs_total", "counter", "Times that the patch ran");
     let mut declines = family("ggml_lf_patch_declines_total", "counter", "Times that the patch left a call to stock");
-    for state in STATES {
+    for state in states() {
         let labels = format!("patch=\"{}\",name=\"{}\"", state.patch.id, state.patch.name);
         for device in state.patch.devices.iter().copied() {
             let _ = writeln!(

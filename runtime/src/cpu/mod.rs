@@ -11,7 +11,8 @@ use lf_kernels::{Isa, Team};
 use lf_switches::{CPU_ISA, Device, Settings};
 use once_cell::sync::{Lazy, OnceCell};
 
-use crate::{Code, Decline, STATES, State, graph, runtime, settings};
+use crate::series::states;
+use crate::{Code, Decline, State, graph, runtime, settings};
 
 /// `struct ggml_lf_cpu_host`: what the library needs of the ggml that loads it. Op numbers move between bases.
 #[repr(C)]
@@ -77,10 +78,7 @@ pub(crate) fn obstacle(code: &Code, settings: &Settings) -> Option<&'static str>
 
 /// The patches that are on for the CPU, each with the part of its code that `part` picks.
 fn patches<T>(part: impl Fn(&Code) -> Option<T>) -> impl Iterator<Item = (&'static State, T)> {
-    STATES
-        .iter()
-        .filter_map(move |state| Some((*state, part(state.code?)?)))
-        .filter(|(state, _)| state.is_on(Device::Cpu))
+    states().filter_map(move |state| Some((state, part(state.code?)?))).filter(|(state, _)| state.is_on(Device::Cpu))
 }
 
 #[derive(Clone, Copy)]

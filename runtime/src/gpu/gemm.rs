@@ -6,10 +6,10 @@ use ggml_sys::ggml_tensor;
 use lf_switches::Settings;
 use once_cell::sync::Lazy;
 
+use super::gemm_switches::{CHECK, CHUNK_MB, DIRECT, FP8_KEEP};
 use super::{Offer, Path, Plan, Route, Tolerance};
 use crate::graph::Tensor;
 use crate::nodes::matmul::Product;
-use crate::p0001::switches::{CHECK, CHUNK_MB, DIRECT, FP8_KEEP};
 use crate::{Decline, settings};
 
 /// Above every layer of a 70B model in fp8. An output matrix would otherwise take gigabytes.

@@ -8,9 +8,8 @@ use std::sync::Once;
 use serde_json::Value;
 
 use super::check::{LEAST_GAIN, race};
+use super::gemm_switches::{ALGOS, FP8_ALGOS, LOG, TABLE_PREFIX};
 use super::saved::{self, Saved};
-use crate::p0001::switches::{ALGOS, LOG, TABLE_PREFIX};
-use crate::p0003::switches::ALGOS as FP8_ALGOS;
 use crate::{log, settings};
 
 /// `GGML_LF_GPU_ALGORITHMS`

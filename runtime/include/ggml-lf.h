@@ -1,4 +1,4 @@
-// The part of libggml-lf that all patches share. ggml-lf/patches/src/abi.rs defines it.
+// The part of libggml-lf that all patches share. ggml-lf/runtime/src/abi.rs defines it.
 #pragma once
 
 #include "ggml.h"

@@ -4,6 +4,7 @@ pub mod abi;
 pub mod algorithms;
 mod check;
 pub mod gemm;
+pub mod gemm_switches;
 mod offer;
 mod saved;
 mod verdicts;
@@ -22,7 +23,8 @@ use self::check::{Side, Trial};
 pub use self::offer::Offer;
 use self::verdicts::Verdicts;
 use crate::graph::{self, Tensor};
-use crate::{Decline, STATES, State, runtime, settings};
+use crate::series::states;
+use crate::{Decline, State, runtime, settings};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Op {
@@ -131,9 +133,9 @@ fn attach(host: Host, names: Vec<[String; 2]>) {
 
 pub(crate) fn refresh(machine: &Machine) {
     for card in BACKEND.get().into_iter().flat_map(|(_, cards)| cards) {
-        let on = STATES.iter().filter(|state| state.patch.decide(settings(), machine, Place::Gpu(&card.gpu)).is_ok());
+        let on = states().filter(|state| state.patch.decide(settings(), machine, Place::Gpu(&card.gpu)).is_ok());
         *card.patches.write().unwrap_or_else(PoisonError::into_inner) =
-            on.filter_map(|state| Some((*state, state.code?.gpu?))).collect();
+            on.filter_map(|state| Some((state, state.code?.gpu?))).collect();
     }
 }
 

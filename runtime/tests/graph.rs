@@ -1,5 +1,5 @@
-use ggml_lf::graph::gather_matmuls;
 use ggml_sys::{GGML_OP_MUL_MAT, GGML_OP_SCALE, ggml_op, ggml_tensor};
+use lf_runtime::graph::gather_matmuls;
 
 /// Tensors that live as long as the test.
 fn tensor(

@@ -7,7 +7,8 @@ use ggml_sys::ggml_type;
 use lf_switches::{Device, Machine, Placement, Settings};
 use once_cell::sync::Lazy;
 
-use crate::{REGISTRY, STATES, State, cpu, gpu, report};
+use crate::series::{registry, states};
+use crate::{State, cpu, gpu, report};
 
 /// The options of the first llama context.
 #[derive(Debug, Clone, Copy)]
@@ -18,7 +19,7 @@ pub struct Context {
     pub has_gpu: bool,
 }
 
-static SETTINGS: Lazy<Settings> = Lazy::new(|| Settings::from_env(&REGISTRY, &[]));
+static SETTINGS: Lazy<Settings> = Lazy::new(|| Settings::from_env(registry(), &[]));
 static MACHINE: Mutex<Machine> = Mutex::new(Machine { gpus: Vec::new(), drafts: false });
 
 pub fn settings() -> &'static Settings {
@@ -53,20 +54,16 @@ pub(crate) fn change_machine(change: impl FnOnce(&mut Machine)) {
 }
 
 pub(crate) fn refresh() {
-    STATES.iter().for_each(|state| state.turn_on(&placement(state).on));
+    states().for_each(|state| state.turn_on(&placement(state).on));
     gpu::refresh(&machine());
 }
 
 /// Where the switches put a patch, less the places where this build cannot run it.
 fn placement(state: &State) -> Placement {
     let off = |why: &str| Placement { on: Vec::new(), why: why.to_owned() };
-    if !state.patch.has_code() {
-        return off("it has no code yet");
-    }
     let Some(code) = state.code else { return off("it is not in this build") };
     let mut placement = state.patch.place(settings(), &machine());
     let obstacle = |device: Device| match device {
-        _ if state.patch.pending.contains(&device) => Some("it has no code for that yet"),
         Device::Cpu => cpu::obstacle(code, settings()),
         _ => None,
     };
@@ -84,11 +81,8 @@ pub(crate) fn announce(context: Option<&Context>) {
     static ANNOUNCED: Once = Once::new();
     start();
     ANNOUNCED.call_once(|| {
-        for state in STATES {
-            let Placement { on, mut why } = placement(state);
-            if context.is_some_and(|context| context.has_gpu) && state.patch.pending.contains(&Device::Gpu) {
-                why += "; it has no gpu code yet";
-            }
+        for state in states() {
+            let Placement { on, why } = placement(state);
             let (id, name) = (state.patch.id, state.patch.name);
             if on.is_empty() {
                 log(format_args!("{id} {name} off ({why})"));

@@ -1,4 +1,4 @@
-// Between libggml-lf, which decides, and the GPU backend, which computes. ggml-lf/patches/src/gpu/abi.rs is its other side.
+// Between libggml-lf, which decides, and the GPU backend, which computes. ggml-lf/runtime/src/gpu/abi.rs is its other side.
 #pragma once
 
 #include "ggml.h"

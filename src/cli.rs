@@ -34,7 +34,7 @@ pub enum Command {
     Serve(ServeArgs),
     /// Download and convert a model, and print its path
     Model {
-        /// smollm2-135m, smollm2-360m or smollm2-1.7b
+        /// smollm2-135m, smollm2-360m, smollm2-1.7b or granite-1b-a400m (a mixture of experts)
         name: String,
         /// Q8_0, Q4_K_M, Q5_K_M, Q6_K, Q4_0, IQ4_XS, MXFP4, F16, ...
         #[arg(long, default_value = lf_models::DEFAULT_QUANT)]
@@ -216,7 +216,7 @@ pub struct MeasureArgs {
     /// A GGUF file, or a name such as smollm2-135m or smollm2-1.7b:Q4_K_M [default: smollm2-360m]
     #[arg(short, long)]
     pub model: Option<PathBuf>,
-    /// The drafter for the speculative patches [default: smollm2-135m for a model that is given by name]
+    /// The drafter for the speculative patches [default: smollm2-135m for a SmolLM2 that is given by name]
     #[arg(long, value_name = "MODEL")]
     pub draft_model: Option<PathBuf>,
     /// Your own text, in place of the base's documents and source

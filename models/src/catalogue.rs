@@ -48,15 +48,50 @@ pub struct Model {
     revision: &'static str,
     config: Expected,
     weights: Expected,
+    family: &'static Family,
 }
 
-const TOKENIZER: Expected =
-    Expected { bytes: 2_104_556, sha256: "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c" };
-const TOKENIZER_CONFIG: Expected =
-    Expected { bytes: 3764, sha256: "4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df" };
+/// What the sizes of one model share.
+#[derive(Debug)]
+struct Family {
+    publisher: &'static str,
+    /// llama.cpp's name for the rules that split text before BPE.
+    pre_tokenizer: &'static str,
+    tokenizer: Expected,
+    tokenizer_config: Expected,
+    /// A small model with the same vocabulary.
+    drafter: Option<&'static str>,
+}
 
-/// Smallest first. They share a vocabulary, so the first can draft for all.
-pub static MODELS: [Model; 3] = [
+static SMOLLM2: Family = Family {
+    publisher: "HuggingFaceTB",
+    pre_tokenizer: "smollm",
+    tokenizer: Expected {
+        bytes: 2_104_556,
+        sha256: "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c",
+    },
+    tokenizer_config: Expected {
+        bytes: 3764,
+        sha256: "4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df",
+    },
+    drafter: Some("smollm2-135m"),
+};
+
+static GRANITE: Family = Family {
+    publisher: "ibm-granite",
+    pre_tokenizer: "refact",
+    tokenizer: Expected {
+        bytes: 3_475_806,
+        sha256: "ed944c0b3d71e2d651a5ba0f8e7b350faff30031c8e3353de70b12b9c1bf5654",
+    },
+    tokenizer_config: Expected {
+        bytes: 8072,
+        sha256: "ab17e0d532ecf47e9d8451939dd81f25dd98c5fba4b6742584549bbf9c1f06b9",
+    },
+    drafter: None,
+};
+
+pub static MODELS: [Model; 4] = [
     Model {
         name: "smollm2-135m",
         repository: "SmolLM2-135M-Instruct",
@@ -66,6 +101,7 @@ pub static MODELS: [Model; 3] = [
             bytes: 269_060_552,
             sha256: "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c",
         },
+        family: &SMOLLM2,
     },
     Model {
         name: "smollm2-360m",
@@ -76,6 +112,7 @@ pub static MODELS: [Model; 3] = [
             bytes: 723_674_912,
             sha256: "e6bffe7435d7ddc10fd3b9a9efd429dafbacb1cb17015fb5562664e7532bf86e",
         },
+        family: &SMOLLM2,
     },
     Model {
         name: "smollm2-1.7b",
@@ -86,6 +123,18 @@ pub static MODELS: [Model; 3] = [
             bytes: 3_422_777_952,
             sha256: "f55217be716b6a997b97b9d8d7eb6fad02e00858f5010ec24f64603c3a98a0e8",
         },
+        family: &SMOLLM2,
+    },
+    Model {
+        name: "granite-1b-a400m",
+        repository: "granite-3.1-1b-a400m-instruct",
+        revision: "0da7a48b0276d500ce5922fd2b33944091fc6c09",
+        config: Expected { bytes: 889, sha256: "f1b64813debfabeb9cc20f1a13ed8248da6774fe54e532d19912d4b3f2ab335d" },
+        weights: Expected {
+            bytes: 2_669_283_096,
+            sha256: "ac02591061f1344027a7e7b11dbb4143f75f166c47dc09b742f5de3ab1dde1d1",
+        },
+        family: &GRANITE,
     },
 ];
 
@@ -122,6 +171,11 @@ impl Recipe {
         Self::model_named(name).map(|_| Self::new(name, quant))
     }
 
+    /// The catalogue's model that can draft for this one.
+    pub fn drafter(self) -> Option<Self> {
+        Some(Self { model: Self::model_named(self.model.family.drafter?)?, quant: DEFAULT_QUANT })
+    }
+
     fn model_named(name: &str) -> Option<&'static Model> {
         MODELS.iter().find(|model| model.name.eq_ignore_ascii_case(name.trim()))
     }
@@ -147,26 +201,26 @@ impl Recipe {
     }
 
     fn download_and_convert(self, folder: &Path, target: &Path) -> Result<()> {
-        let Model { name, repository, revision, config, weights } = *self.model;
+        let Model { name, repository, revision, config, weights, family } = *self.model;
         let checkpoint = folder.join(format!("{name}.download"));
         fs::create_dir_all(&checkpoint).at("create", &checkpoint)?;
         let hub = std::env::var("HF_ENDPOINT").ok().filter(|url| !url.trim().is_empty());
         let hub = hub.as_deref().unwrap_or("https://huggingface.co").trim().trim_end_matches('/');
         let files = [
             ("config.json", config),
-            ("tokenizer.json", TOKENIZER),
-            ("tokenizer_config.json", TOKENIZER_CONFIG),
+            ("tokenizer.json", family.tokenizer),
+            ("tokenizer_config.json", family.tokenizer_config),
             ("model.safetensors", weights),
         ];
         for (file, expected) in files {
             download::fetch(
-                &format!("{hub}/HuggingFaceTB/{repository}/resolve/{revision}/{file}"),
+                &format!("{hub}/{}/{repository}/resolve/{revision}/{file}", family.publisher),
                 expected,
                 &checkpoint.join(file),
             )?;
         }
         let spinner = process::spinner(&format!("converting {name}"));
-        let converted = convert(&checkpoint, repository, target);
+        let converted = convert(&checkpoint, repository, family.pre_tokenizer, target);
         spinner.finish_and_clear();
         converted.and_then(|()| store::remove_folder(&checkpoint))
     }

@@ -1,4 +1,4 @@
-//! Reads and writes GGUF, and makes the SmolLM2 models with no need of PyTorch.
+//! Reads and writes GGUF, and makes the SmolLM2 and Granite models with no need of PyTorch.
 
 mod catalogue;
 mod convert;

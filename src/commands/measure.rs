@@ -26,8 +26,11 @@ fn with_rig(
 ) -> Result<()> {
     let settings = app.settings(&[])?;
     let model = ModelArg::parse(args.model.as_deref().unwrap_or(Path::new(DEFAULT_MODEL)))?;
-    let usual_draft = matches!(model, ModelArg::Named(_)).then(|| Path::new(lf_models::MODELS[0].name));
-    let draft_model = args.draft_model.as_deref().or(usual_draft).map(ModelArg::parse).transpose()?;
+    let draft_model = match (&args.draft_model, &model) {
+        (Some(given), _) => Some(ModelArg::parse(given)?),
+        (None, ModelArg::Named(recipe)) => recipe.drafter().map(ModelArg::Named),
+        (None, ModelArg::File(_)) => None,
+    };
     args.text.iter().try_for_each(|text| lf_bench::check_text(text))?;
     let ignored = settings.iter().filter(|(switch, _)| {
         settings.is_set(switch) && (switch.off.is_some() || switch.name == lf_switches::ALL.name)

@@ -33,8 +33,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         write!(patches, "&p{id}::PATCH, ")?;
         write!(states, "&p{id}::STATE, ")?;
     }
+    // The engine writes this file into a tree whose base did not take the whole series.
+    let left_out = fs::read_to_string(root.join("left-out.txt")).unwrap_or_default();
     let tables = format!(
-        "static PATCHES: &[&lf_switches::Patch] = &[{patches}];\npub static STATES: &[&State] = &[{states}];\n"
+        "static PATCHES: &[&lf_switches::Patch] = &[{patches}];
+        pub static STATES: &[&State] = &[{states}];
+        const LEFT_OUT: &str = {left_out:?};"
     );
     Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("series.rs"), modules + &tables)?)
 }

@@ -82,9 +82,9 @@ extern "C" fn ggml_lf_guard_steer(guard: &mut Guard, sampled: Token, ends_turn: 
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_lf_guard_accept(guard: &mut Guard, token: Token, text: *const u8, size: usize) {
+unsafe extern "C" fn ggml_lf_guard_accept(guard: &mut Guard, token: Token, text: *const c_char, size: usize) {
     // SAFETY: the header passes a string with its size.
-    if guard.accept(token, unsafe { slice(text, size) }) == Event::Fired {
+    if guard.accept(token, unsafe { slice(text.cast(), size) }) == Event::Fired {
         STATE.ran();
         STATE.log("the turn would end inside the reasoning block, emitting the end tag");
     }

@@ -43,7 +43,7 @@ extern "C" fn ggml_lf_lenience_parse(value: f64) -> f32 {
     canonical(value).inspect(|lenience| warn_if_low(*lenience)).map_or(0.0, |lenience| lenience as f32)
 }
 
-/// `requested` is 0 where the request has no value of its own.
+/// Call this before each draft is verified, on the same thread. `requested` is 0 where the request has no value of its own.
 #[unsafe(no_mangle)]
 extern "C" fn ggml_lf_lenience_begin(requested: f32, has_temperature: bool, has_probabilities: bool) {
     CURRENT.set(if requested > 0.0 { requested } else { settings().number(&LENIENCE) });

@@ -17,7 +17,7 @@ pub static CODE: Code = Code::NONE;
 /// What one more row of a verify batch costs on a CPU; docs/performance.md has the measurement.
 const CPU_ROW_COST: f64 = 0.12;
 
-/// `struct ggml_lf_drafter`.
+/// The widths that a model drafter allows, and what it costs.
 #[repr(C)]
 pub struct Drafter {
     least: i32,

@@ -56,6 +56,7 @@ fn takes_on_gpu(offer: &Offer<'_>) -> Result<Path, Decline> {
     })
 }
 
+/// Whether the node that the backend is about to compute gets the hints.
 #[unsafe(no_mangle)]
 extern "C" fn ggml_lf_gdn_takes_hints() -> bool {
     gpu::takes_hints()

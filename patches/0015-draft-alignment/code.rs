@@ -12,7 +12,7 @@ pub static CODE: Code = Code::NONE;
 
 static HAS_RECURRENT_STATE: AtomicBool = AtomicBool::new(false);
 
-/// `struct ggml_lf_lane`: one sequence that drafts in this round. Replays are none.
+/// One sequence that drafts in this round. Replays are none.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Lane {
@@ -50,6 +50,7 @@ unsafe fn align(lanes: *mut Lane, count: usize, change: impl FnOnce(&mut [Lane])
     }
 }
 
+/// The server calls this, since the drafters do not know the target where only n-grams draft.
 #[unsafe(no_mangle)]
 extern "C" fn ggml_lf_align_note_target(has_recurrent_state: bool) {
     HAS_RECURRENT_STATE.store(has_recurrent_state, Ordering::Relaxed);

@@ -11,7 +11,7 @@ pub static REGISTRY: lf_switches::Registry =
 
 /// The runtime finds this by its name when the library is linked.
 #[unsafe(no_mangle)]
-static GGML_LF_SERIES: Series = Series { registry: &REGISTRY, states: STATES };
+static GGML_LF_SERIES: Series = Series { registry: &REGISTRY, states: STATES, left_out: LEFT_OUT };
 
 /// Property tests are seeded, so that a failure repeats.
 #[cfg(test)]

@@ -1,10 +1,10 @@
-//! The functions of `ggml-lf.h`. They only turn pointers into references.
+//! The functions that the hooks call; cbindgen writes `ggml-lf.h` from them. They only turn pointers into references.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use ggml_sys::{ggml_compute_params, ggml_tensor, ggml_type};
 
-use crate::{Context, cpu, report, runtime};
+use crate::{Context, cpu, nodes, report, runtime, series};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ggml_lf_attach_cpu(host: *const cpu::Host) {
@@ -12,6 +12,7 @@ unsafe extern "C" fn ggml_lf_attach_cpu(host: *const cpu::Host) {
     unsafe { cpu::attach(host) }
 }
 
+/// The traits that mark weights as repacked by 8 rows and 8 bytes. Without this call, no repacked weight is read.
 #[unsafe(no_mangle)]
 extern "C" fn ggml_lf_note_interleaved(
     q4_0: *const c_void,
@@ -22,11 +23,13 @@ extern "C" fn ggml_lf_note_interleaved(
     cpu::matmul::note_interleaved([q4_0, q4_k, iq4_nl, mxfp4]);
 }
 
+/// Call this before the first context is made.
 #[unsafe(no_mangle)]
 extern "C" fn ggml_lf_note_drafts(drafts: bool) {
     runtime::change_machine(|machine| machine.drafts = drafts);
 }
 
+/// The first call writes the start-up log.
 #[unsafe(no_mangle)]
 extern "C" fn ggml_lf_note_context(flash_attention: bool, type_k: ggml_type, type_v: ggml_type, has_gpu: bool) {
     runtime::announce(Some(&Context { flash_attention, type_k, type_v, has_gpu }));
@@ -38,27 +41,29 @@ unsafe extern "C" fn ggml_lf_cpu_work_size(threads: c_int, node: *const ggml_ten
     unsafe { cpu::work_size(threads as usize, &*node) }
 }
 
+/// True if a patch computed the node.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ggml_lf_cpu_compute(params: *const ggml_compute_params, node: *const ggml_tensor) -> bool {
     // SAFETY: ggml calls the hook on every thread, with an allocated node.
     unsafe { cpu::compute(&*params, &*node) }
 }
 
+/// How many of the leading nodes a patch computed together: none, or two or more.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ggml_lf_cpu_compute_group(
     params: *const ggml_compute_params,
-    nodes: *const &ggml_tensor,
+    nodes: *const *mut ggml_tensor,
     count: c_int,
 ) -> c_int {
     // SAFETY: as above, for the rest of the graph's nodes, none of which is null.
-    unsafe { cpu::compute_group(&*params, std::slice::from_raw_parts(nodes, count as usize)) as c_int }
+    unsafe { cpu::compute_group(&*params, std::slice::from_raw_parts(nodes.cast(), count as usize)) as c_int }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_lf_cpu_order_graph(nodes: *mut &ggml_tensor, count: c_int) {
+unsafe extern "C" fn ggml_lf_cpu_order_graph(nodes: *mut *mut ggml_tensor, count: c_int) {
     if count > 0 {
         // SAFETY: the scheduler lends its split's nodes to `graph_optimize` for reordering.
-        cpu::order_graph(unsafe { std::slice::from_raw_parts_mut(nodes, count as usize) });
+        cpu::order_graph(unsafe { std::slice::from_raw_parts_mut(nodes.cast(), count as usize) });
     }
 }
 
@@ -70,4 +75,18 @@ unsafe extern "C" fn ggml_lf_write_metrics(
     let text = report::prometheus();
     // SAFETY: the hook passes a function that goes with `to`, and it copies the text.
     unsafe { write(to, text.as_ptr().cast(), text.len()) }
+}
+
+/// The names of the base's `count` tensor types. A fork may give a number to another type than the pinned base does.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_note_types(count: c_int, name_of: unsafe extern "C" fn(ggml_type) -> *const c_char) {
+    // SAFETY: the hook passes `ggml_type_name`, which gives a static string or null for each number below the count.
+    let name = |id| unsafe { name_of(id).as_ref().map(|name| CStr::from_ptr(name)) };
+    nodes::foreign::note_types((0..count as ggml_type).map(name));
+}
+
+/// This library's version and patches, for `--version`. The string lasts as long as the process.
+#[unsafe(no_mangle)]
+extern "C" fn ggml_lf_describe_series() -> *const c_char {
+    series::description().as_ptr()
 }

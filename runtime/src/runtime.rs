@@ -7,7 +7,7 @@ use ggml_sys::ggml_type;
 use lf_switches::{Device, Machine, Placement, Settings};
 use once_cell::sync::Lazy;
 
-use crate::series::{registry, states};
+use crate::series::{left_out, registry, states};
 use crate::{State, cpu, gpu, report};
 
 /// The options of the first llama context.
@@ -81,17 +81,19 @@ pub(crate) fn announce(context: Option<&Context>) {
     static ANNOUNCED: Once = Once::new();
     start();
     ANNOUNCED.call_once(|| {
+        left_out("0000").iter().for_each(|note| log(format_args!("0000 runtime: {note}")));
         for state in states() {
             let Placement { on, why } = placement(state);
             let (id, name) = (state.patch.id, state.patch.name);
+            let lost = left_out(id).map_or(String::new(), |note| format!("; {note}"));
             if on.is_empty() {
-                log(format_args!("{id} {name} off ({why})"));
+                log(format_args!("{id} {name} off ({why}){lost}"));
                 continue;
             }
             let devices: Vec<_> = on.iter().map(|device| device.name()).collect();
             let advice = state.code.zip(context).and_then(|(code, context)| (code.advise)(context));
             log(format_args!(
-                "{id} {name} on ({}; {why}){}",
+                "{id} {name} on ({}; {why}){}{lost}",
                 devices.join(", "),
                 advice.map_or(String::new(), |advice| format!("; {advice}"))
             ));

@@ -1,12 +1,17 @@
 //! The patches that this library was linked with.
 
+use std::ffi::{CStr, CString};
+
 use lf_switches::Registry;
+use once_cell::sync::Lazy;
 
 use crate::State;
 
 pub struct Series {
     pub registry: &'static Registry,
     pub states: &'static [&'static State],
+    /// What did not fit the base: lines of a patch's id, a space and a note.
+    pub left_out: &'static str,
 }
 
 #[allow(improper_ctypes)] // Both sides are Rust.
@@ -21,4 +26,18 @@ pub(crate) fn registry() -> &'static Registry {
 
 pub(crate) fn states() -> impl Iterator<Item = &'static State> {
     GGML_LF_SERIES.states.iter().copied()
+}
+
+/// What the patch `id` lost on this base.
+pub(crate) fn left_out(id: &str) -> Option<&'static str> {
+    GGML_LF_SERIES.left_out.lines().find_map(|line| line.strip_prefix(id)?.strip_prefix(' '))
+}
+
+pub(crate) fn description() -> &'static CStr {
+    static DESCRIPTION: Lazy<CString> = Lazy::new(|| {
+        let ids: Vec<_> = states().filter(|state| state.code.is_some()).map(|state| state.patch.id).collect();
+        let text = format!("llama-overlay {}, patches {}", env!("CARGO_PKG_VERSION"), ids.join(" "));
+        CString::new(text).unwrap_or_default()
+    });
+    &DESCRIPTION
 }

@@ -37,10 +37,11 @@ static double seconds(void) {
     return now.tv_sec + 1e-9 * now.tv_nsec;
 }
 
-// "slow" takes a tenth off the speed of any build. A tuning variable marks the side, since the reference never gets one.
+// "slow" takes a tenth off the speed of any build. A tuning variable marks the side, since the reference never gets
+// one.
 enum ggml_status ggml_graph_compute(struct ggml_cgraph * graph, struct ggml_cplan * plan) {
     enum ggml_status (*real)(struct ggml_cgraph *, struct ggml_cplan *) =
-        dlsym(dlopen("libggml-cpu.so.1", RTLD_NOW | RTLD_NOLOAD), "ggml_graph_compute");
+            dlsym(dlopen("libggml-cpu.so.1", RTLD_NOW | RTLD_NOLOAD), "ggml_graph_compute");
     const double           start  = seconds();
     const enum ggml_status status = real(graph, plan);
     if (!strcmp(getenv("LF_PLANT"), "slow") && getenv("GGML_LF_KQ_BLAS_LOG")) {

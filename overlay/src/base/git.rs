@@ -51,6 +51,16 @@ pub fn get(url: &str, revision: &str, bases: &Path) -> Result<PathBuf> {
     remove_folder(&mirror).and(made)
 }
 
+pub fn commit_of_fetched(root: &Path) -> Option<String> {
+    root.file_name()?.to_str()?.strip_prefix("git-").map(str::to_owned)
+}
+
+pub fn head_of_checkout(root: &Path) -> Option<String> {
+    let mut git = Command::new(GIT.find().ok()?);
+    let output = git.arg("--git-dir").arg(root.join(".git")).args(["rev-parse", "HEAD"]).output().ok()?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned()).filter(|head| is_commit_id(head))
+}
+
 fn is_commit_id(revision: &str) -> bool {
     revision.len() == 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

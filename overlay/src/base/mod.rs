@@ -54,6 +54,16 @@ impl BaseSpec {
         }
     }
 
+    /// The commit of the base whose tree is at `root`, where that is known.
+    pub fn commit(&self, root: &Path) -> Option<String> {
+        match self {
+            Self::Pinned => Some(PINNED_COMMIT.to_owned()),
+            Self::Directory(_) => git::head_of_checkout(root),
+            Self::Archive(_) => None,
+            Self::Git { .. } => git::commit_of_fetched(root),
+        }
+    }
+
     /// The root of the base's tree. What has to be fetched or unpacked is kept in `bases`.
     pub fn get(&self, bases: &Path) -> Result<PathBuf> {
         match self {

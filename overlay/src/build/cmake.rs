@@ -10,7 +10,7 @@ use crate::process::{self, CARGO, CC, CMAKE, CXX, NINJA, Progress};
 use crate::store::{self, Lock};
 use crate::{Context, Error, Result};
 
-pub fn arguments(options: &Options) -> Vec<String> {
+pub fn arguments(options: &Options, commit: Option<&str>) -> Vec<String> {
     let fixed = [
         "-DCMAKE_BUILD_TYPE=Release",
         "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON",
@@ -18,8 +18,11 @@ pub fn arguments(options: &Options) -> Vec<String> {
         "-DLLAMA_BUILD_TESTS=OFF",
         "-DLLAMA_BUILD_APP=OFF",
         "-DLLAMA_BUILD_UI=OFF",
+        "-DGGML_RPC=ON",
     ];
     let mut arguments: Vec<String> = fixed.map(str::to_owned).into();
+    // The tree is no git checkout, so the base cannot find its commit by itself.
+    arguments.extend(commit.map(|commit| format!("-DLLAMA_BUILD_COMMIT={commit:.12}")));
     let targets = options.gpu_targets.join(";");
     let (enable, choose) = match options.backend {
         Backend::Cpu => (None, None),

@@ -141,7 +141,7 @@ impl Options {
         let lock = Lock::acquire(&folder)?;
         let patched = plan.files(plan.fitted.len());
         let tree = Tree::new(&base, &patched, home)?;
-        let arguments = cmake::arguments(self);
+        let arguments = cmake::arguments(self, self.base.commit(&base).as_deref());
         let ids = plan.fitted.iter().map(|fitted| fitted.patch.id().to_owned());
         let record = Record {
             backend: self.backend,

@@ -10,7 +10,7 @@ const TEMPLATES: [(&str, &str); 4] = [
     ("patch.toml", include_str!("patch.toml.in")),
     ("switches.rs", include_str!("switches.rs.in")),
     ("code.rs", include_str!("code.rs.in")),
-    ("tree/ggml/include/ggml-lf-@name@.h", include_str!("header.h.in")),
+    ("tree/ggml/include/ggml-lf/@name@.h", include_str!("header.h.in")),
 ];
 
 /// Writes the folder of the next patch, adds it to the series, and returns its path.

@@ -1,5 +1,6 @@
-// Draws many drafts from a known q, verifies each against a known p with the patched sampler, and counts what comes out.
-#include "ggml-lf-lenience.h"
+// Draws many drafts from a known q, verifies each against a known p with the patched sampler, and counts what comes
+// out.
+#include "ggml-lf/lenient-acceptance.h"
 #include "sampling.h"
 
 #include <algorithm>
@@ -7,8 +8,8 @@
 #include <cstdio>
 #include <random>
 
-static const double P[] = { 0.5, 0.3, 0.15, 0.05 };
-static const double Q[] = { 0.1, 0.2, 0.2, 0.5 };
+static const double P[]   = { 0.5, 0.3, 0.15, 0.05 };
+static const double Q[]   = { 0.1, 0.2, 0.2, 0.5 };
 static const int    DRAWS = 6000;
 
 static bool is_inside_bounds(llama_model * model, llama_context * ctx, float lenience) {
@@ -28,14 +29,17 @@ static bool is_inside_bounds(llama_model * model, llama_context * ctx, float len
     double                          seen[4] = {};
     ggml_lf_lenience_begin(lenience, true, true);
     for (int draw = 0; draw < DRAWS; draw++) {
-        seen[common_sampler_sample_and_accept_n_rejection(sampler.get(), ctx, { 0, 1 }, { drafter(random) }, { q })[0]] += 1.0 / DRAWS;
+        seen[common_sampler_sample_and_accept_n_rejection(
+                sampler.get(), ctx, { 0, 1 }, { drafter(random) }, { q })[0]] += 1.0 / DRAWS;
     }
 
     bool inside = true;
     for (int token = 0; token < 4; token++) {
         const double noise = 4 * std::sqrt(seen[token] * (1 - seen[token]) / DRAWS);
         // A token that the drafter favours comes out as often as it is accepted, and never from the residual.
-        const double least = Q[token] > P[token] ? std::min(Q[token], P[token] / lenience) : lenience == 1 ? P[token] : Q[token];
+        const double least = Q[token] > P[token] ? std::min(Q[token], P[token] / lenience)
+                             : lenience == 1     ? P[token]
+                                                 : Q[token];
         printf("l = %.1f, token %d: %.4f, with p = %.2f\n", lenience, token, seen[token], P[token]);
         inside &= seen[token] > least - noise && seen[token] < P[token] / lenience + noise;
     }
@@ -56,5 +60,6 @@ int main(int, char ** argv) {
         std::fill_n(logits, llama_vocab_n_tokens(llama_model_get_vocab(model)), -100.0f);
         std::transform(std::begin(P), std::end(P), logits, [](double p) { return std::log(p); });
     }
-    printf("%d of 2 distributions are inside their bounds\n", is_inside_bounds(model, ctx, 1.0f) + is_inside_bounds(model, ctx, 0.6f));
+    printf("%d of 2 distributions are inside their bounds\n",
+            is_inside_bounds(model, ctx, 1.0f) + is_inside_bounds(model, ctx, 0.6f));
 }

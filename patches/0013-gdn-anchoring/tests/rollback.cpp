@@ -1,6 +1,6 @@
-// Rolls a hybrid model back in many ways, and compares each next step's logits, bit for bit, with those of a context that
-// only ever saw the accepted tokens. With "all" as the second argument it adds two cases that the base's snapshots get
-// wrong: a copy of a sequence whose rollback is pending, and a cell that moves before its rollback.
+// Rolls a hybrid model back in many ways, and compares each next step's logits, bit for bit, with those of a context
+// that only ever saw the accepted tokens. With "all" as the second argument it adds two cases that the base's snapshots
+// get wrong: a copy of a sequence whose rollback is pending, and a cell that moves before its rollback.
 #include "llama.h"
 
 #include <cstdio>
@@ -17,7 +17,7 @@ static int           n_checked = 0;
 
 static Tokens fresh(int count) {
     static unsigned state = 1;
-    Tokens tokens;
+    Tokens          tokens;
     while (count--) {
         tokens.push_back(100 + (state = state * 1664525 + 1013904223) % 5000);
     }
@@ -28,27 +28,28 @@ struct Context {
     llama_context * ctx;
     llama_memory_t  memory;
     // What each sequence holds.
-    Tokens          history[3];
+    Tokens history[3];
 
     explicit Context(int snapshots) {
         llama_context_params params = llama_context_default_params();
-        params.n_ctx           = 3 * 512;
-        params.n_seq_max       = 3;
-        params.n_rs_seq        = snapshots;
-        params.n_threads       = params.n_threads_batch = 1;
-        params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
-        ctx    = llama_init_from_model(model, params);
-        memory = llama_get_memory(ctx);
+        params.n_ctx                = 3 * 512;
+        params.n_seq_max            = 3;
+        params.n_rs_seq             = snapshots;
+        params.n_threads = params.n_threads_batch = 1;
+        params.flash_attn_type                    = LLAMA_FLASH_ATTN_TYPE_ENABLED;
+        ctx                                       = llama_init_from_model(model, params);
+        memory                                    = llama_get_memory(ctx);
     }
 
     ~Context() { llama_free(ctx); }
 
-    // One batch with `count` new tokens for each time that `seqs` names a sequence. Returns the logits of each last token.
+    // One batch with `count` new tokens for each time that `seqs` names a sequence. Returns the logits of each last
+    // token.
     std::vector<Logits> feed(const std::vector<int> & seqs, int count, const Tokens * given = nullptr) {
         llama_batch batch = llama_batch_init(count * seqs.size(), 0, 1);
         for (const int seq : seqs) {
             for (const llama_token token : given ? *given : fresh(count)) {
-                const int i = batch.n_tokens++;
+                const int i        = batch.n_tokens++;
                 batch.token[i]     = token;
                 batch.pos[i]       = history[seq].size();
                 batch.n_seq_id[i]  = 1;

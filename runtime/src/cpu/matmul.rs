@@ -136,7 +136,7 @@ unsafe fn row_by_row(cpu: Cpu, params: &ggml_compute_params, node: &ggml_tensor)
         let (mut rows, mut product) = (tokens(input), tokens(node));
         product.src[1] = &raw mut rows;
         // SAFETY: the copies describe the same memory, and the work size was planned for all its tokens.
-        unsafe { (cpu.host.compute_forward)(&plain, &product) }
+        unsafe { (cpu.host.compute_forward)(&mut { plain }, &mut product) }
     };
     if weights.extra.is_null() {
         // The base takes one dot product for each row and token, and still reads the weights only once.

@@ -14,7 +14,7 @@ use once_cell::sync::{Lazy, OnceCell};
 use crate::series::states;
 use crate::{Code, Decline, State, graph, runtime, settings};
 
-/// `struct ggml_lf_cpu_host`: what the library needs of the ggml that loads it. Op numbers move between bases.
+/// What the library needs of the ggml that loads it. Op numbers move between bases.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Host {
@@ -24,10 +24,10 @@ pub struct Host {
     mul_mat_id: ggml_op,
     flash_attn_ext: ggml_op,
     barrier: unsafe extern "C" fn(*mut ggml_threadpool),
-    compute_forward: unsafe extern "C" fn(*const ggml_compute_params, *const ggml_tensor),
+    compute_forward: unsafe extern "C" fn(*mut ggml_compute_params, *mut ggml_tensor),
 }
 
-/// In the order of `GGML_LF_LAYOUT` in `ggml-lf.h`.
+/// In the order of `GGML_LF_LAYOUT` in `ggml-lf-layout.h`.
 const LAYOUT: [usize; 12] = [
     size_of::<ggml_tensor>(),
     offset_of!(ggml_tensor, ne),

@@ -22,6 +22,11 @@ const HEAD_SIZE: Decline = Decline::because("head_size", "it takes head sizes up
 const ALIBI: Decline = Decline::because("alibi", "it has no ALiBi bias");
 const HEAD_MASK: Decline = Decline::because("head_mask", "it has no mask for each head");
 
+/// Q, K, V, the mask, the sinks and `kv_rows`.
+const KNOWN_SOURCES: usize = 6;
+/// The scale, the ALiBi bias, the softcap, the precision, and a bound on the cells that a row sees.
+const KNOWN_PARAMS: usize = 5;
+
 impl Call {
     pub(crate) fn of(node: &ggml_tensor) -> Result<Self, Decline> {
         let ([q, k, v], columns) = operands(node)?;
@@ -32,6 +37,7 @@ impl Call {
 /// Q, K and V, and the number of columns.
 fn operands(node: &ggml_tensor) -> Result<([&ggml_tensor; 3], usize), Decline> {
     let [Some(q), Some(k), Some(v)] = [0, 1, 2].map(|index| node.source(index)) else { return Err(SHAPE) };
+    super::foreign::require_known(node, KNOWN_SOURCES, KNOWN_PARAMS)?;
     Ok(([q, k, v], node.source(5).map_or(k.size(1), |kv_rows| kv_rows.size(0))))
 }
 
@@ -81,11 +87,11 @@ pub(crate) fn describe(node: &ggml_tensor) -> Result<Problem, Decline> {
         && node.type_ == GGML_TYPE_F32
         && node.ne == [v.ne[0], q.ne[2], q.ne[1], q.ne[3]]
         && node.is_packed(4 * v.size(0))
-        && mask.is_none_or(|mask| mask.type_ == GGML_TYPE_F16 && mask.nb[0] == 2 && mask.size(0) >= columns && mask.ne[1] >= q.ne[1])
+        && mask.is_none_or(|mask| {
+            mask.type_ == GGML_TYPE_F16 && mask.nb[0] == 2 && mask.size(0) >= columns && mask.ne[1] >= q.ne[1]
+        })
         && sinks.is_none_or(|sinks| sinks.type_ == GGML_TYPE_F32 && sinks.ne[0] == q.ne[2])
-        && kv_rows.is_none_or(|cells| cells.type_ == GGML_TYPE_I32 && cells.nb[0] == 4 && cells.ne[1] == q.ne[3])
-        // A later base may give the op a source whose meaning is unknown here.
-        && node.src[6..].iter().all(|source| source.is_null());
+        && kv_rows.is_none_or(|cells| cells.type_ == GGML_TYPE_I32 && cells.nb[0] == 4 && cells.ne[1] == q.ne[3]);
     if !is_covered {
         return Err(SHAPE);
     }

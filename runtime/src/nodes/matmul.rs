@@ -11,6 +11,9 @@ const NOT_DENSE: Decline = Decline::because("not_dense", "it takes stored matric
 const INPUT: Decline = Decline::because("input", "it takes f32 tokens with no gaps between them");
 const HINT: Decline = Decline::because("hint", "the base has a special kernel for this matmul");
 
+/// The precision of the sums, the hint, and the precision of each operand.
+const KNOWN_PARAMS: usize = 4;
+
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
     pub node: &'a ggml_tensor,
@@ -26,6 +29,7 @@ impl<'a> Product<'a> {
     pub(crate) fn of(node: &'a ggml_tensor, mul_mat_id: ggml_op) -> Result<Self, Decline> {
         let (Some(weights), Some(input)) = (node.source(0), node.source(1)) else { return Err(NOT_DENSE) };
         let has_experts = node.op == mul_mat_id;
+        super::foreign::require_known(node, if has_experts { 3 } else { 2 }, KNOWN_PARAMS)?;
         let tokens = if has_experts { input.size(2) } else { tokens_of(input) };
         Ok(Self { node, weights, input, tokens, rows: weights.size(1), columns: weights.size(0), has_experts })
     }

@@ -21,7 +21,8 @@ else()
     endif()
     set(GGML_LF_DIR "${CMAKE_CURRENT_LIST_DIR}")
     file(GLOB_RECURSE GGML_LF_SOURCES CONFIGURE_DEPENDS RELATIVE "${GGML_LF_DIR}"
-        "${GGML_LF_DIR}/*.rs" "${GGML_LF_DIR}/*.toml" "${GGML_LF_DIR}/series" "${GGML_LF_DIR}/Cargo.lock.in")
+        "${GGML_LF_DIR}/*.rs" "${GGML_LF_DIR}/*.toml" "${GGML_LF_DIR}/*.txt"
+        "${GGML_LF_DIR}/series" "${GGML_LF_DIR}/Cargo.lock.in")
     list(TRANSFORM GGML_LF_SOURCES PREPEND "${GGML_LF_DIR}/")
     # Cargo.lock.in pins the versions; cargo drops from its copy the packages that only the tool uses.
     add_custom_command(

@@ -2,24 +2,11 @@
 #pragma once
 
 #include "common.h"
+#include "ggml-lf/reasoning-guard.h"
 #include "reasoning-budget.h"
 
 #include <cmath>
 #include <utility>
-
-extern "C" {
-struct ggml_lf_guard;
-
-void            ggml_lf_guard_note_template(bool has_tags);
-ggml_lf_guard * ggml_lf_guard_new(const char * prompt, const char * const * tags, size_t n_tags, const llama_token * closing, size_t n_closing);
-ggml_lf_guard * ggml_lf_guard_clone(const ggml_lf_guard * guard);
-void            ggml_lf_guard_rewind(ggml_lf_guard * guard, const ggml_lf_guard * earlier);
-void            ggml_lf_guard_free(ggml_lf_guard * guard);
-bool            ggml_lf_guard_is_closing(const ggml_lf_guard * guard);
-bool            ggml_lf_guard_bars_end_of_turn(const ggml_lf_guard * guard);
-llama_token     ggml_lf_guard_steer(ggml_lf_guard * guard, llama_token sampled, bool ends_turn, bool under_grammar);
-void            ggml_lf_guard_accept(ggml_lf_guard * guard, llama_token token, const char * text, size_t size);
-}
 
 namespace ggml_lf {
 
@@ -27,7 +14,8 @@ namespace ggml_lf {
 class reasoning_guard {
 public:
     reasoning_guard() = default;
-    reasoning_guard(const reasoning_guard & other) : vocab(other.vocab), state(other.state ? ggml_lf_guard_clone(other.state) : nullptr) {}
+    reasoning_guard(const reasoning_guard & other)
+        : vocab(other.vocab), state(other.state ? ggml_lf_guard_clone(other.state) : nullptr) {}
     reasoning_guard & operator=(const reasoning_guard &) = delete;
     ~reasoning_guard() { ggml_lf_guard_free(state); }
 
@@ -35,7 +23,7 @@ public:
         if (params.reasoning_budget_end.empty()) {
             return;
         }
-        vocab = model_vocab;
+        vocab                         = model_vocab;
         std::vector<std::string> tags = { text_of(params.reasoning_budget_start) };
         for (const auto & end : params.reasoning_budget_end) {
             tags.push_back(text_of(end));
@@ -45,7 +33,8 @@ public:
             pointers.push_back(tag.c_str());
         }
         const auto & closing = params.reasoning_budget_end.front();
-        state = ggml_lf_guard_new(params.generation_prompt.c_str(), pointers.data(), pointers.size(), closing.data(), closing.size());
+        state                = ggml_lf_guard_new(
+                               params.generation_prompt.c_str(), pointers.data(), pointers.size(), closing.data(), closing.size());
     }
 
     void rewind_to(const reasoning_guard & earlier) {
@@ -55,9 +44,7 @@ public:
     }
 
     // True once for each sample, which the caller then takes by calling itself again, and passes to `leave`.
-    bool enter() {
-        return state && !std::exchange(sampling, true);
-    }
+    bool enter() { return state && !std::exchange(sampling, true); }
 
     llama_token leave(llama_token sampled, const llama_token_data_array & candidates, bool under_grammar) {
         sampling = false;
@@ -79,9 +66,7 @@ public:
     }
 
     // Whether the next token is the guard's, and not a draw from the candidates.
-    bool dictates() const {
-        return state && ggml_lf_guard_is_closing(state);
-    }
+    bool dictates() const { return state && ggml_lf_guard_is_closing(state); }
 
     void bar(llama_token_data_array & candidates) const {
         if (!state || !ggml_lf_guard_bars_end_of_turn(state)) {
@@ -104,7 +89,8 @@ public:
         const std::string text        = text_of({ token });
         ggml_lf_guard_accept(state, token, text.data(), text.size());
         // A budget that ran out in the middle of the tag would write the rest of it again.
-        if (budget && was_closing && !dictates() && common_reasoning_budget_get_state(budget) != REASONING_BUDGET_DONE) {
+        if (budget && was_closing && !dictates() &&
+                common_reasoning_budget_get_state(budget) != REASONING_BUDGET_DONE) {
             llama_sampler_reset(budget);
         }
     }

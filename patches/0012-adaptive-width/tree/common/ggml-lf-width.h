@@ -2,23 +2,9 @@
 #pragma once
 
 #include "ggml-lf-drafts.h"
+#include "ggml-lf/adaptive-width.h"
 
 #include <algorithm>
-
-extern "C" {
-struct ggml_lf_drafter {
-    int32_t least;
-    int32_t most;
-    bool    on_cpu;
-    double  token_cost;
-};
-
-void    ggml_lf_width_begin(llama_seq_id seq_id);
-int32_t ggml_lf_width_choose(llama_seq_id seq_id, llama_pos position, const ggml_lf_drafter * drafter);
-void    ggml_lf_width_drafted(llama_seq_id seq_id, const llama_token * draft, size_t n_draft);
-void    ggml_lf_width_verified(llama_seq_id seq_id, const llama_token * verified, size_t n_verified, size_t n_accepted);
-void    ggml_lf_width_end(llama_seq_id seq_id);
-}
 
 namespace ggml_lf {
 
@@ -31,7 +17,8 @@ void choose_widths(const Drafter & drafter, const common_params_speculative_draf
     ggml_lf_drafter about = { params.n_min, drafter.n_max, !llama_supports_gpu_offload(), 0.0 };
     // A step's time is mostly that of reading the weights.
     if (drafter.type == COMMON_SPECULATIVE_TYPE_DRAFT_SIMPLE) {
-        about.token_cost = (double) llama_model_size(llama_get_model(params.ctx_dft)) / llama_model_size(llama_get_model(params.ctx_tgt));
+        about.token_cost = (double) llama_model_size(llama_get_model(params.ctx_dft)) /
+                           llama_model_size(llama_get_model(params.ctx_tgt));
     }
     for (size_t seq_id = 0; seq_id < drafts.size(); seq_id++) {
         auto & draft = drafts[seq_id];

@@ -1,5 +1,6 @@
 #include "ggml-lf-anchor.h"
 
+#include "ggml-lf/gdn-anchoring.h"
 #include "llama-graph.h"
 #include "llama-memory-recurrent.h"
 #include "llama-model.h"
@@ -7,12 +8,6 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string>
-
-extern "C" {
-bool     ggml_lf_anchor_applies(uint32_t n_snapshots, bool is_qwen35, bool devices_are_known);
-uint32_t ggml_lf_anchor_replay_length(uint32_t pending, uint32_t batch_tokens, uint32_t n_snapshots, bool on_cpu);
-void     ggml_lf_anchor_count_batch();
-}
 
 namespace ggml_lf {
 
@@ -24,19 +19,21 @@ static ggml_tensor * factor_view(ggml_context * ctx, const anchors & layout, int
         offset += sizeof(float) * layout.factor_shapes[earlier][0] * layout.factor_shapes[earlier][1];
     }
     const auto & [size, n_heads] = layout.factor_shapes[part];
-    return ggml_view_4d(ctx, rows, size, n_heads, n_tokens, n_cells, sizeof(float) * size, rows->nb[1], cell_rows * rows->nb[1], offset);
+    return ggml_view_4d(ctx, rows, size, n_heads, n_tokens, n_cells, sizeof(float) * size, rows->nb[1],
+            cell_rows * rows->nb[1], offset);
 }
 
 // The base's own op does the replay, so it rounds as the first pass did, on any backend. A row of zeros is a gate of 1
 // and an update of 0, which leaves a state as it is.
-static ggml_tensor * replay(ggml_context * ctx, const anchors & layout, ggml_tensor * states, ggml_tensor * rows, int64_t n_tokens) {
+static ggml_tensor * replay(
+        ggml_context * ctx, const anchors & layout, ggml_tensor * states, ggml_tensor * rows, int64_t n_tokens) {
     const int64_t n_cells = states->ne[1];
     ggml_tensor * parts[4];
     for (int part = 0; part < 4; part++) {
         parts[part] = ggml_cont(ctx, factor_view(ctx, layout, part, rows, 0, n_tokens, n_cells, n_tokens));
     }
     auto & [k, v, gate, beta] = parts;
-    ggml_tensor * square = ggml_reshape_4d(ctx, states, v->ne[0], v->ne[0], v->ne[1], n_cells);
+    ggml_tensor * square      = ggml_reshape_4d(ctx, states, v->ne[0], v->ne[0], v->ne[1], n_cells);
     // The outputs, which come before the states in the result, are not wanted, so k also serves as q.
     ggml_tensor * result = ggml_gated_delta_net(ctx, k, k, v, gate, beta, square, 1);
     return ggml_view_2d(ctx, result, states->ne[0], n_cells, sizeof(float) * states->ne[0], ggml_nbytes(v));
@@ -51,15 +48,16 @@ static ggml_tensor * rows_view(ggml_context * ctx, ggml_tensor * tensor, int64_t
 //
 
 void anchors::start(const llama_model & model, bool offload, uint32_t n_seq_max, uint32_t n_rs_seq) {
-    const auto & hparams = model.hparams;
-    bool devices_are_known = true;
+    const auto & hparams           = model.hparams;
+    bool         devices_are_known = true;
     for (uint32_t il = 0; offload && il < hparams.n_layer(); il++) {
-        ggml_backend_reg_t reg = ggml_backend_dev_backend_reg(model.dev_layer(il));
-        const std::string name = reg ? ggml_backend_reg_name(reg) : "";
-        on_cpu            &= !hparams.is_recr(il) || name == "CPU";
+        ggml_backend_reg_t reg  = ggml_backend_dev_backend_reg(model.dev_layer(il));
+        const std::string  name = reg ? ggml_backend_reg_name(reg) : "";
+        on_cpu &= !hparams.is_recr(il) || name == "CPU";
         devices_are_known &= !hparams.is_recr(il) || name == "CPU" || name == "CUDA" || name == "ROCm";
     }
-    on = ggml_lf_anchor_applies(n_rs_seq, model.arch == LLM_ARCH_QWEN35 || model.arch == LLM_ARCH_QWEN35MOE, devices_are_known);
+    on = ggml_lf_anchor_applies(
+            n_rs_seq, model.arch == LLM_ARCH_QWEN35 || model.arch == LLM_ARCH_QWEN35MOE, devices_are_known);
     if (!on) {
         return;
     }
@@ -112,21 +110,24 @@ void anchors::replay_now(llama_memory_recurrent & memory, int il, uint32_t cell,
     ggml_tensor * convs  = memory.r_l[il];
 
     ggml_backend_dev_t device = ggml_backend_buft_get_device(ggml_backend_buffer_get_type(states->buffer));
-    device = device ? device : ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
-    auto & backend = backends[device];
+    device                    = device ? device : ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+    auto & backend            = backends[device];
     if (!backend) {
         backend.reset(ggml_backend_dev_init(device, nullptr));
     }
 
     constexpr size_t n_nodes = 32;
-    ggml_context_ptr owner(ggml_init({ n_nodes * ggml_tensor_overhead() + ggml_graph_overhead_custom(n_nodes, false), nullptr, true }));
+    ggml_context_ptr owner(ggml_init(
+            { n_nodes * ggml_tensor_overhead() + ggml_graph_overhead_custom(n_nodes, false), nullptr, true }));
     ggml_context *   ctx   = owner.get();
     ggml_cgraph *    graph = ggml_new_graph_custom(ctx, n_nodes, false);
 
     ggml_tensor * anchor = rows_view(ctx, states, memory.size + cell, 1);
-    ggml_tensor * state  = replay(ctx, *this, anchor, rows_view(ctx, factors[il], cell * n_snapshots, n_tokens), n_tokens);
+    ggml_tensor * state =
+            replay(ctx, *this, anchor, rows_view(ctx, factors[il], cell * n_snapshots, n_tokens), n_tokens);
     ggml_build_forward_expand(graph, ggml_cpy(ctx, state, rows_view(ctx, states, cell, 1)));
-    ggml_build_forward_expand(graph, ggml_cpy(ctx, rows_view(ctx, convs, snapshot * memory.size + cell, 1), rows_view(ctx, convs, cell, 1)));
+    ggml_build_forward_expand(graph,
+            ggml_cpy(ctx, rows_view(ctx, convs, snapshot * memory.size + cell, 1), rows_view(ctx, convs, cell, 1)));
 
     ggml_backend_buffer_ptr scratch(backend ? ggml_backend_alloc_ctx_tensors(ctx, backend.get()) : nullptr);
     if (!scratch || ggml_backend_graph_compute(backend.get(), graph) != GGML_STATUS_SUCCESS) {
@@ -141,11 +142,12 @@ void anchors::replay_now(llama_memory_recurrent & memory, int il, uint32_t cell,
 // The rows that each cell of the ubatch's range starts from. They are inputs, so a reused graph carries no old replay.
 class replay_input : public llm_graph_input_i {
 public:
-    replay_input(const llm_graph_context & graph, const llm_graph_input_rs * base) : base(base), memory(*base->mctx->lf_memory()) {
+    replay_input(const llm_graph_context & graph, const llm_graph_input_rs * base)
+        : base(base), memory(*base->mctx->lf_memory()) {
         const int64_t n_cells = base->s_copy->ne[0];
-        n_tokens    = base->mctx->lf_is_reserve() ? memory.n_rs_seq : length_for(graph.ubatch);
-        state_rows  = ggml_new_tensor_1d(graph.ctx0, GGML_TYPE_I32, n_cells);
-        factor_rows = ggml_new_tensor_1d(graph.ctx0, GGML_TYPE_I32, n_cells * n_tokens);
+        n_tokens              = base->mctx->lf_is_reserve() ? memory.n_rs_seq : length_for(graph.ubatch);
+        state_rows            = ggml_new_tensor_1d(graph.ctx0, GGML_TYPE_I32, n_cells);
+        factor_rows           = ggml_new_tensor_1d(graph.ctx0, GGML_TYPE_I32, n_cells * n_tokens);
         ggml_set_input(state_rows);
         ggml_set_input(factor_rows);
     }
@@ -154,13 +156,15 @@ public:
     void set_input(const llama_ubatch *) override {
         const auto * sources = (const int32_t *) base->s_copy->data;
         for (int64_t i = 0; i < state_rows->ne[0]; i++) {
-            const uint32_t cell     = sources[i] % memory.size;
-            const bool     is_back  = sources[i] >= (int32_t) memory.size;
-            const uint32_t n_replay = is_back ? memory.lf_anchors.n_replay[*memory.cells[memory.head + i].seq_id.begin()] : 0;
+            const uint32_t cell    = sources[i] % memory.size;
+            const bool     is_back = sources[i] >= (int32_t) memory.size;
+            const uint32_t n_replay =
+                    is_back ? memory.lf_anchors.n_replay[*memory.cells[memory.head + i].seq_id.begin()] : 0;
             GGML_ASSERT(n_replay <= n_tokens);
             ((int32_t *) state_rows->data)[i] = is_back ? memory.size + cell : cell;
             for (uint32_t t = 0; t < n_tokens; t++) {
-                ((int32_t *) factor_rows->data)[i * n_tokens + t] = t < n_replay ? cell * memory.n_rs_seq + t : memory.size * memory.n_rs_seq;
+                ((int32_t *) factor_rows->data)[i * n_tokens + t] =
+                        t < n_replay ? cell * memory.n_rs_seq + t : memory.size * memory.n_rs_seq;
             }
         }
         ggml_lf_anchor_count_batch();
@@ -211,10 +215,13 @@ ggml_tensor * build_anchored_states(const llm_graph_context & graph, llm_graph_i
     const int32_t  empty   = inp->mctx->get_rs_z();
 
     // A new sequence starts from a row that no cell reads.
-    ggml_build_forward_expand(graph.gf, ggml_fill_inplace(ctx, rows_view(ctx, states, std::max(empty, 0), empty >= 0), 0.0f));
+    ggml_build_forward_expand(
+            graph.gf, ggml_fill_inplace(ctx, rows_view(ctx, states, std::max(empty, 0), empty >= 0), 0.0f));
 
-    ggml_tensor * factors = ggml_get_rows(ctx, memory.lf_anchors.factors[layer - memory.s_l.begin()], input->factor_rows);
-    ggml_tensor * current = replay(ctx, memory.lf_anchors, ggml_get_rows(ctx, states, input->state_rows), factors, input->n_tokens);
+    ggml_tensor * factors =
+            ggml_get_rows(ctx, memory.lf_anchors.factors[layer - memory.s_l.begin()], input->factor_rows);
+    ggml_tensor * current =
+            replay(ctx, memory.lf_anchors, ggml_get_rows(ctx, states, input->state_rows), factors, input->n_tokens);
 
     // The cells of the range that are not in the ubatch may have moved, and their rollbacks are used up.
     ggml_tensor * others = rows_view(ctx, states, inp->mctx->get_head() + n_seqs, n_cells - n_seqs);
@@ -240,9 +247,11 @@ bool build_anchor_store(const llm_graph_context & graph, llm_graph_input_rs * in
 
     ggml_tensor * parts[4] = { k, v, gate, beta };
     for (int part = 0; part < 4; part++) {
-        ggml_tensor * all  = parts[part];
-        ggml_tensor * kept = ggml_view_4d(ctx, all, all->ne[0], all->ne[1], n_tokens, n_seqs, all->nb[1], all->nb[2], all->nb[3], 0);
-        ggml_tensor * rows = factor_view(ctx, memory.lf_anchors, part, memory.lf_anchors.factors[il], head * memory.n_rs_seq, n_tokens, n_seqs, memory.n_rs_seq);
+        ggml_tensor * all = parts[part];
+        ggml_tensor * kept =
+                ggml_view_4d(ctx, all, all->ne[0], all->ne[1], n_tokens, n_seqs, all->nb[1], all->nb[2], all->nb[3], 0);
+        ggml_tensor * rows = factor_view(ctx, memory.lf_anchors, part, memory.lf_anchors.factors[il],
+                head * memory.n_rs_seq, n_tokens, n_seqs, memory.n_rs_seq);
         ggml_build_forward_expand(graph.gf, ggml_cpy(ctx, kept, rows));
     }
     return true;

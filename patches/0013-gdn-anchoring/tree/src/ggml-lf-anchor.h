@@ -11,8 +11,8 @@
 #include <map>
 #include <vector>
 
-class  llama_memory_recurrent;
-class  llm_graph_input_rs;
+class llama_memory_recurrent;
+class llm_graph_input_rs;
 struct llm_graph_context;
 
 namespace ggml_lf {
@@ -39,7 +39,7 @@ public:
     bool                       on_cpu = true;
     std::vector<ggml_tensor *> factors;
     // For each sequence with a pending rollback, the tokens to replay.
-    std::vector<uint32_t>      n_replay;
+    std::vector<uint32_t> n_replay;
 
 private:
     void replay_now(llama_memory_recurrent & memory, int il, uint32_t cell, uint32_t n_tokens, uint32_t snapshot);

@@ -2,12 +2,7 @@
 #pragma once
 
 #include "ggml-lf-drafts.h"
-
-extern "C" {
-void   ggml_lf_shadow_begin(llama_seq_id seq_id);
-void   ggml_lf_shadow_score(llama_seq_id seq_id, const llama_token * earlier, size_t n_earlier, llama_token last);
-size_t ggml_lf_shadow_admit(llama_seq_id seq_id, const llama_token * guess, size_t n_guess, bool has_model_drafter);
-}
+#include "ggml-lf/ngram-shadow.h"
 
 namespace ggml_lf {
 
@@ -26,7 +21,8 @@ void shadow_ngrams(Speculative & spec, Drafter & drafter) {
         if (&drafter == spec.impls.front().get()) {
             ggml_lf_shadow_score(seq_id, draft.prompt->data(), draft.prompt->size(), draft.id_last);
         }
-        shorten_draft<NgramMod>(drafter, seq_id, draft, ggml_lf_shadow_admit(seq_id, draft.result->data(), draft.result->size(), has_model_drafter));
+        shorten_draft<NgramMod>(drafter, seq_id, draft,
+                ggml_lf_shadow_admit(seq_id, draft.result->data(), draft.result->size(), has_model_drafter));
     }
 }
 

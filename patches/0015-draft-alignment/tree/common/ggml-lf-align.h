@@ -2,26 +2,14 @@
 #pragma once
 
 #include "ggml-lf-drafts.h"
+#include "ggml-lf/draft-alignment.h"
 
 #include <algorithm>
 
-extern "C" {
-struct ggml_lf_lane {
-    int32_t room;
-    int32_t length;
-    bool    is_finished;
-};
-
-// The server calls this, since the drafters do not know the target where only n-grams draft.
-void ggml_lf_align_note_target(bool has_recurrent_state);
-bool ggml_lf_align_applies();
-void ggml_lf_align_rise(ggml_lf_lane * lanes, size_t n_lanes, int32_t most);
-void ggml_lf_align_cut(ggml_lf_lane * lanes, size_t n_lanes);
-}
-
 namespace ggml_lf {
 
-// One round of drafting. The sequences that draft in it are those that are marked at its start, so no replay is among them.
+// One round of drafting. The sequences that draft in it are those that are marked at its start, so no replay is among
+// them.
 template <typename Speculative>
 class aligned_round {
 public:
@@ -44,7 +32,8 @@ public:
         }
         for (size_t i = 0; i < lanes.size(); i++) {
             lanes[i].is_finished = !draft(i).drafting;
-            lanes[i].length      = lanes[i].is_finished ? draft(i).result->size() : std::min(limit(draft(i).n_max), drafter.n_max);
+            lanes[i].length =
+                    lanes[i].is_finished ? draft(i).result->size() : std::min(limit(draft(i).n_max), drafter.n_max);
         }
         ggml_lf_align_rise(lanes.data(), lanes.size(), drafter.n_max);
         for (size_t i = 0; i < lanes.size(); i++) {

@@ -1,10 +1,7 @@
-// Patch 0008. Its code.rs defines the two functions.
+// Patch 0008. Says which GLU nodes may overwrite their gate.
 #pragma once
 
-#include "ggml.h"
-
-bool ggml_lf_glu_is_on(void);
-void ggml_lf_glu_count(bool took_gate, bool has_up);
+#include "ggml-lf/glu-in-place.h"
 
 // Every backend reads an element of the gate before it writes that element of the result. With one tensor for both
 // halves, a row of the result would overwrite a row that another thread has yet to read.

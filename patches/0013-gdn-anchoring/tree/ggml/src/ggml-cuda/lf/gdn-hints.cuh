@@ -1,10 +1,8 @@
 // Loads and stores of the recurrent state that can bypass the cache.
 #pragma once
 
+#include "ggml-lf/gdn-anchoring.h"
 #include "port.cuh"
-
-// Whether the node that the backend is about to compute gets the hints.
-extern "C" bool ggml_lf_gdn_takes_hints();
 
 namespace ggml_lf::gpu {
 

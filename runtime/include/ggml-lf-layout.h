@@ -1,0 +1,21 @@
+#pragma once
+
+#include "ggml-lf.h"
+
+// clang-format off
+// What the library's bindings assume. It compares these at load, and runs no kernel if one differs.
+#define GGML_LF_LAYOUT { \
+    sizeof(struct ggml_tensor), \
+    offsetof(struct ggml_tensor, ne), \
+    offsetof(struct ggml_tensor, op), \
+    offsetof(struct ggml_tensor, flags), \
+    offsetof(struct ggml_tensor, src), \
+    offsetof(struct ggml_tensor, data), \
+    offsetof(struct ggml_tensor, extra), \
+    sizeof(struct ggml_compute_params), \
+    offsetof(struct ggml_compute_params, wdata), \
+    offsetof(struct ggml_compute_params, threadpool), \
+    offsetof(struct ggml_compute_params, use_ref), \
+    GGML_TENSOR_FLAG_COMPUTE, \
+}
+// clang-format on

@@ -115,7 +115,7 @@ impl ModelArg {
     pub fn parse(given: &Path) -> Result<Self> {
         match given.to_str().and_then(Recipe::parse).filter(|_| !given.is_file()) {
             Some(recipe) => recipe.map(Self::Named),
-            None => Header::read(given).map(|_| Self::File(given.to_owned())),
+            None => Header::skim(given).map(|_| Self::File(given.to_owned())),
         }
     }
 }

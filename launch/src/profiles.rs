@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use lf_models::Recipe;
 use lf_overlay::{Error, Result, store};
-use lf_switches::{Layer, Registry};
+use lf_switches::{Layer, Registry, shortened};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -156,7 +156,9 @@ impl Reader<'_> {
             let text = self.scalar(value)?;
             // Whether this CPU has an instruction set matters only for the profile that is used.
             if !text.trim().is_empty() && switch.parse(&text).is_none() {
-                return Err(self.error(at, format!("{}={text:?}: it accepts {}", switch.name, switch.accepts())));
+                return Err(
+                    self.error(at, format!("{}={:?}: it accepts {}", switch.name, shortened(&text), switch.accepts()))
+                );
             }
             if values.insert(switch.name.to_owned(), text).is_some() {
                 return Err(self.error(at, format!("{} is set twice", switch.name)));
@@ -193,6 +195,7 @@ impl Reader<'_> {
         name: &str,
         known: impl IntoIterator<Item = &'n str>,
     ) -> Error {
+        let name = shortened(name);
         let nearest = known
             .into_iter()
             .min_by_key(|known| strsim::damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase()));

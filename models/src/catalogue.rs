@@ -1,15 +1,17 @@
 //! The models that the tool can make, pinned by revision and hash.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use lf_overlay::download::{self, Expected};
+use lf_overlay::download::Expected;
 use lf_overlay::store::{self, Lock};
 use lf_overlay::{Context, Error, Result, process};
 
 use crate::convert::convert;
 use crate::gguf::Header;
+use crate::hub::Snapshot;
 
 pub const DEFAULT_QUANT: &str = "Q8_0";
 
@@ -183,8 +185,12 @@ impl Recipe {
     /// Makes the model in `folder` unless it is there and whole. `bin` gives a build, and is called only if one is needed.
     pub fn make(self, folder: &Path, bin: &dyn Fn() -> Result<PathBuf>) -> Result<PathBuf> {
         let target = folder.join(format!("{}-{}.gguf", self.model.name, self.quant));
+        // A finished model takes no lock, so that a read-only home serves.
+        if Header::skim(&target).is_ok() {
+            return Ok(target);
+        }
         let lock = Lock::acquire(&target)?;
-        match Header::read(&target) {
+        match Header::skim(&target) {
             Ok(_) => return Ok(target),
             Err(error) if target.exists() => eprintln!("{}; making it again", error.cause),
             Err(_) => {}
@@ -204,8 +210,7 @@ impl Recipe {
         let Model { name, repository, revision, config, weights, family } = *self.model;
         let checkpoint = folder.join(format!("{name}.download"));
         fs::create_dir_all(&checkpoint).at("create", &checkpoint)?;
-        let hub = std::env::var("HF_ENDPOINT").ok().filter(|url| !url.trim().is_empty());
-        let hub = hub.as_deref().unwrap_or("https://huggingface.co").trim().trim_end_matches('/');
+        let snapshot = Snapshot { publisher: family.publisher, repository, revision };
         let files = [
             ("config.json", config),
             ("tokenizer.json", family.tokenizer),
@@ -213,11 +218,7 @@ impl Recipe {
             ("model.safetensors", weights),
         ];
         for (file, expected) in files {
-            download::fetch(
-                &format!("{hub}/{}/{repository}/resolve/{revision}/{file}", family.publisher),
-                expected,
-                &checkpoint.join(file),
-            )?;
+            snapshot.fetch(file, expected, &checkpoint)?;
         }
         let spinner = process::spinner(&format!("converting {name}"));
         let converted = convert(&checkpoint, repository, family.pre_tokenizer, target);
@@ -226,15 +227,39 @@ impl Recipe {
     }
 
     fn quantize(self, bin: &Path, source: &Path, target: &Path, lock: &Lock) -> Result<()> {
-        let mut command = Command::new(bin.join("llama-quantize"));
-        // The base has MXFP4 only as a recipe for experts, so the layers' matrices are named one by one.
-        let recipe = if self.quant == "MXFP4" {
-            command.args(["--tensor-type", r"blk\..*=mxfp4"]);
-            "MXFP4_MOE"
-        } else {
-            self.quant
+        let command = |options: &[&str]| {
+            let mut command = Command::new(bin.join("llama-quantize"));
+            // The base has MXFP4 only as a recipe for experts, so the layers' matrices are named one by one.
+            let recipe = if self.quant == "MXFP4" {
+                command.args(["--tensor-type", r"blk\..*=mxfp4"]);
+                "MXFP4_MOE"
+            } else {
+                self.quant
+            };
+            command.args(options).arg(source).arg(target).arg(recipe).stdin(lock.for_child());
+            command
         };
-        command.arg(source).arg(target).arg(recipe).stdin(lock.for_child());
-        process::run(&mut command, &format!("quantizing {} to {}", self.model.name, self.quant)).map(drop)
+        let doing = format!("quantizing {} to {}", self.model.name, self.quant);
+        process::run(&mut command(&[]), &doing).map(drop).map_err(|error| match full_disk(target) {
+            Some(full) => {
+                let needed = planned_mib(&mut command(&["--dry-run"]));
+                let needed = needed.map_or(String::new(), |mib| format!(", and the model needs {mib:.0} MiB"));
+                Error { cause: format!("{doing} failed: the disk of {} is full{needed}", target.display()), ..full }
+            }
+            None => error,
+        })
     }
+}
+
+/// The error of one more write to `file`, if it is for lack of space. `llama-quantize` says only "iostream error".
+fn full_disk(file: &Path) -> Option<Error> {
+    let written = File::options().append(true).open(file).and_then(|mut file| file.write_all(&vec![0; 1 << 20]));
+    let full = written.err().filter(|error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded));
+    Err::<(), _>(full?).at("write", file).err()
+}
+
+/// The size that a dry run of `llama-quantize` reports.
+fn planned_mib(dry_run: &mut Command) -> Option<f64> {
+    let log = String::from_utf8_lossy(&dry_run.output().ok()?.stderr).into_owned();
+    log.rsplit_once("quant size")?.1.split_once("MiB")?.0.trim_matches([' ', '=']).parse().ok()
 }

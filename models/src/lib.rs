@@ -3,5 +3,6 @@
 mod catalogue;
 mod convert;
 pub mod gguf;
+mod hub;
 
 pub use catalogue::{DEFAULT_QUANT, MODELS, Recipe, is_ours};

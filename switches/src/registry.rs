@@ -46,7 +46,7 @@ impl Registry {
     }
 
     pub fn nearest(&self, name: &str) -> &'static str {
-        let name = name.to_ascii_uppercase();
+        let name = shortened(name).to_ascii_uppercase();
         let distance = |switch: &&Switch| strsim::damerau_levenshtein(&name, switch.name);
         self.switches().min_by_key(distance).map_or(ALL.name, |switch| switch.name)
     }
@@ -62,5 +62,14 @@ impl Registry {
                 && strsim::damerau_levenshtein(&upper, switch.name) <= NEAR_MISS_EDITS
         };
         (upper.starts_with("GGML_LF_") || self.switches().any(close)).then(|| self.nearest(name))
+    }
+}
+
+/// `text` for a message: far longer than any name or value that is meant, and never pages long.
+pub fn shortened(text: &str) -> String {
+    const LONGEST: usize = 80;
+    match text.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}... ({} bytes)", &text[..end], text.len()),
+        None => text.to_owned(),
     }
 }

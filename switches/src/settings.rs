@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use crate::registry::shortened;
 use crate::{ALL, CPU_ISA, Registry, Switch};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,7 +50,7 @@ pub struct BadValue {
 
 impl fmt::Display for BadValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={:?}: {}", self.name, self.text, self.problem)
+        write!(f, "{}={:?}: {}", self.name, shortened(&self.text), self.problem)
     }
 }
 
@@ -61,7 +62,12 @@ pub struct Typo {
 
 impl fmt::Display for Typo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is no switch and is ignored; did you mean {}?", self.name.escape_debug(), self.nearest)
+        write!(
+            f,
+            "{} is no switch and is ignored; did you mean {}?",
+            shortened(&self.name).escape_debug(),
+            self.nearest
+        )
     }
 }
 

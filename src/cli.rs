@@ -169,6 +169,9 @@ pub struct ServeArgs {
     /// A GGUF file, or a name such as smollm2-135m or smollm2-1.7b:Q4_K_M [default: smollm2-360m]
     #[arg(short, long)]
     pub model: Option<PathBuf>,
+    /// A small model, as a file or a name, that drafts tokens for the model to check; this sets all that drafting needs
+    #[arg(long, value_name = "MODEL")]
+    pub draft: Option<PathBuf>,
     #[command(flatten)]
     pub profile: ProfileArgs,
     /// Ignore what `tune` has saved

@@ -3,6 +3,7 @@
 mod app;
 mod cli;
 mod commands;
+mod misplaced;
 
 use std::process::ExitCode;
 
@@ -11,7 +12,7 @@ use clap::Parser;
 fn main() -> ExitCode {
     // SAFETY: no other thread runs yet. With the default action, `llama-overlay list | head -1` ends quietly.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
-    match commands::run(cli::Cli::parse().command) {
+    match misplaced::check(std::env::args_os().skip(1)).and_then(|()| commands::run(cli::Cli::parse().command)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

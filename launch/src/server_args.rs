@@ -8,8 +8,10 @@ use std::path::Path;
 use lf_models::gguf::Header;
 use lf_overlay::{Error, Result};
 
+use crate::{cache, config_ini};
+
 /// Each option's spellings, and the variable that also sets it.
-const OPTIONS: [(&[&str], &str); 18] = [
+const OPTIONS: [(&[&str], &str); 23] = [
     (&["-fa", "--flash-attn"], "LLAMA_ARG_FLASH_ATTN"),
     (&["-ctk", "--cache-type-k"], "LLAMA_ARG_CACHE_TYPE_K"),
     (&["-ctv", "--cache-type-v"], "LLAMA_ARG_CACHE_TYPE_V"),
@@ -17,6 +19,11 @@ const OPTIONS: [(&[&str], &str); 18] = [
     (&["-b", "--batch-size"], "LLAMA_ARG_BATCH"),
     (&["-t", "--threads"], "LLAMA_ARG_THREADS"),
     (&["-tb", "--threads-batch"], ""),
+    (&["-C", "--cpu-mask"], ""),
+    (&["-Cr", "--cpu-range"], ""),
+    (&["-md", "--model-draft", "--spec-draft-model"], "LLAMA_ARG_SPEC_DRAFT_MODEL"),
+    (&["-hfd", "-hfrd", "--hf-repo-draft", "--spec-draft-hf"], "LLAMA_ARG_SPEC_DRAFT_HF_REPO"),
+    (&["--spec-type"], "LLAMA_ARG_SPEC_TYPE"),
     (&["-ngl", "--gpu-layers", "--n-gpu-layers"], "LLAMA_ARG_N_GPU_LAYERS"),
     (&["-dev", "--device"], "LLAMA_ARG_DEVICE"),
     (&["--host"], "LLAMA_ARG_HOST"),
@@ -30,8 +37,19 @@ const OPTIONS: [(&[&str], &str); 18] = [
     (&["--models-preset"], "LLAMA_ARG_MODELS_PRESET"),
 ];
 
-/// The block of a quantized cache, which must divide the head size.
-const CACHE_BLOCK: u32 = 32;
+const CACHE_OPTIONS: [&str; 2] = ["-ctk", "-ctv"];
+
+fn lookup(option: &str) -> (Vec<&str>, Option<&'static str>) {
+    match OPTIONS.into_iter().find(|(spellings, _)| spellings.contains(&option)) {
+        Some((spellings, variable)) => (spellings.to_vec(), Some(variable).filter(|name| !name.is_empty())),
+        None => (vec![option], None),
+    }
+}
+
+/// The variable that also sets `option`.
+pub fn variable_of(option: &str) -> Option<&'static str> {
+    lookup(option).1
+}
 
 #[derive(Debug, Clone, Default)]
 pub struct ServerArgs(pub Vec<OsString>);
@@ -39,21 +57,64 @@ pub struct ServerArgs(pub Vec<OsString>);
 impl ServerArgs {
     /// The value that the server would take for an option; empty for one that has none.
     pub fn value(&self, option: &str) -> Option<OsString> {
-        let own_spelling = [option];
-        let (spellings, variable) =
-            OPTIONS.into_iter().find(|(spellings, _)| spellings.contains(&option)).unwrap_or((&own_spelling, ""));
+        self.values(option).pop()
+    }
+
+    /// Each value of an option in the order that the server reads them: `config.ini`, the environment, the arguments.
+    fn values(&self, option: &str) -> Vec<OsString> {
+        let (spellings, variable) = lookup(option);
+        let keys: Vec<_> = spellings.iter().map(|spelling| spelling.trim_start_matches('-')).chain(variable).collect();
+        let given = self.positions(option).into_iter().map(|index| self.0.get(index + 1).cloned().unwrap_or_default());
+        let saved = config_ini::value(&keys).map(OsString::from);
+        saved.into_iter().chain(variable.and_then(std::env::var_os)).chain(given).collect()
+    }
+
+    fn positions(&self, option: &str) -> Vec<usize> {
+        let spellings = lookup(option).0;
         // The server reads an underscore in a long option as a dash.
-        let given =
-            self.0.iter().rposition(|arg| spellings.contains(&arg.to_string_lossy().replace('_', "-").as_str()));
-        given.map(|index| self.0.get(index + 1).cloned().unwrap_or_default()).or_else(|| std::env::var_os(variable))
+        let is_option =
+            |index: &usize| spellings.contains(&self.0[*index].to_string_lossy().replace('_', "-").as_str());
+        (0..self.0.len()).filter(is_option).collect()
+    }
+
+    /// Gives an option this value, in place of any other.
+    pub fn set(&mut self, option: &str, value: impl Into<OsString>) {
+        match self.positions(option).pop().and_then(|index| self.0.get_mut(index + 1)) {
+            Some(given) => *given = value.into(),
+            None => drop(self.0.splice(0..0, [option.into(), value.into()])),
+        }
     }
 
     fn text(&self, option: &str) -> Option<String> {
         self.value(option).map(|value| value.to_string_lossy().trim().to_ascii_lowercase())
     }
 
+    /// Whether the option is among the arguments themselves.
+    pub fn has_argument(&self, option: &str) -> bool {
+        !self.positions(option).is_empty()
+    }
+
+    pub fn has_any(&self, options: &[&str]) -> bool {
+        options.iter().any(|option| self.value(option).is_some())
+    }
+
     pub fn choose_a_model(&self) -> bool {
-        ["-m", "-mu", "-hf", "-dr", "--models-dir", "--models-preset"].iter().any(|option| self.value(option).is_some())
+        self.fetch_a_model() || self.has_any(&["-m", "--models-dir", "--models-preset"])
+    }
+
+    /// Whether the server downloads its model, so that nobody can read it beforehand.
+    pub fn fetch_a_model(&self) -> bool {
+        // The base's shorthands for well-known models, as in --gpt-oss-20b-default.
+        let is_shorthand = |arg: &str| {
+            arg.starts_with("--fim-") || (arg.starts_with("--") && arg.ends_with("-default") && arg != "--spec-default")
+        };
+        self.has_any(&["-mu", "-hf", "-dr"]) || self.0.iter().any(|arg| is_shorthand(&arg.to_string_lossy()))
+    }
+
+    /// The drafters that are asked for. Unlike other options' values, these add up.
+    pub fn spec_types(&self) -> Vec<String> {
+        let lists = self.values("--spec-type").join(",".as_ref()).to_string_lossy().into_owned();
+        lists.split(',').filter(|name| !["", "none"].contains(name)).map(str::to_owned).collect()
     }
 
     pub fn keep_off_the_gpu(&self) -> bool {
@@ -62,29 +123,45 @@ impl ServerArgs {
 
     /// Adds an option that the user has not given. `Err` says why the model or the user's other options rule it out.
     pub fn add(&mut self, option: &str, value: &str, model: Option<&Header>) -> std::result::Result<bool, String> {
+        if CACHE_OPTIONS.contains(&option) {
+            self.cache_obstacle(value, model).map_or(Ok(()), Err)?;
+        }
         if self.value(option).is_some() {
             return Ok(false);
         }
-        let is_cache = matches!(option, "-ctk" | "-ctv");
-        if (is_cache || option == "-fa") && model.is_some_and(|model| model.architecture() == "grok") {
+        if option == "-fa" && model.is_some_and(|model| !cache::has_flash_attention(model)) {
             return Err("this model has no flash attention".to_owned());
-        }
-        if is_cache {
-            if matches!(self.text("-fa").as_deref(), Some("off" | "0" | "false" | "disabled")) {
-                return Err("flash attention is off".to_owned());
-            }
-            if let Some(size) = model.into_iter().flat_map(Header::head_sizes).find(|size| size % CACHE_BLOCK != 0) {
-                return Err(format!("this model's head size, {size}, is no multiple of {CACHE_BLOCK}"));
-            }
-            let other = self.text(if option == "-ctk" { "-ctv" } else { "-ctk" });
-            if other.is_some_and(|other| other != value)
-                && model.is_some_and(|model| model.size("attention.kv_lora_rank").is_some())
-            {
-                return Err("this model needs one type for K and V".to_owned());
-            }
         }
         self.0.extend([option, value].map(OsString::from));
         Ok(true)
+    }
+
+    /// Adds options that are of use only together, or none of them, and returns those that the user had not given.
+    pub fn add_together(
+        &mut self,
+        options: &[(String, String)],
+        model: Option<&Header>,
+    ) -> std::result::Result<Vec<(String, String)>, String> {
+        let (mut with_all, mut added) = (self.clone(), Vec::new());
+        for pair in options {
+            added.extend(with_all.add(&pair.0, &pair.1, model)?.then(|| pair.clone()));
+        }
+        if added.iter().filter(|(option, _)| CACHE_OPTIONS.contains(&option.as_str())).count() == 1 {
+            return Err("you chose the cache type of only one of K and V".to_owned());
+        }
+        *self = with_all;
+        Ok(added)
+    }
+
+    fn cache_obstacle(&self, cache_type: &str, model: Option<&Header>) -> Option<String> {
+        let chosen = |option: &str, is_ours: &dyn Fn(&str) -> bool| {
+            self.text(option).filter(|value| !is_ours(value)).map(|value| format!("you chose {option} {value}"))
+        };
+        let unread =
+            "the model cannot be read beforehand, and some cannot take that cache; give the options if yours can";
+        (CACHE_OPTIONS.iter().find_map(|option| chosen(option, &|value| value == cache_type)))
+            .or_else(|| chosen("-fa", &|value| matches!(value, "on" | "1" | "true" | "enabled")))
+            .or_else(|| model.map_or(Some(unread.to_owned()), cache::obstacle))
     }
 
     /// Fails if something listens where the server would. `tree` is the server's source, which has its default port.

@@ -30,11 +30,9 @@ impl Hardware {
         Self { id, cpu, cores, gpus }
     }
 
-    /// One thread for each physical core, as llama.cpp chooses.
+    /// One thread for each physical core that this process may use.
     pub fn default_threads(&self) -> usize {
-        let has_siblings =
-            fs::read_to_string("/sys/devices/system/cpu/smt/active").is_ok_and(|text| text.trim() == "1");
-        if has_siblings { self.cores.div_ceil(2) } else { self.cores }
+        crate::cores::usable()
     }
 }
 

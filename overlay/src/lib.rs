@@ -11,6 +11,8 @@ pub mod base;
 #[cfg(feature = "engine")]
 pub mod build;
 #[cfg(feature = "engine")]
+pub mod cores;
+#[cfg(feature = "engine")]
 pub mod download;
 #[cfg(feature = "engine")]
 pub mod export;

@@ -67,6 +67,9 @@ impl Class {
 pub struct ServerOptions {
     #[serde(default)]
     pub gpu_only: bool,
+    /// On a GPU the patch takes only K and V heads of one of these sizes; empty for any.
+    #[serde(default)]
+    pub gpu_head_sizes: Vec<u32>,
     /// Pairs of a short option and its value.
     pub add: Vec<(String, String)>,
 }

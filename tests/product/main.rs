@@ -1,9 +1,12 @@
 //! The tool and the server that it builds, used as a user would. One binary, so that the tests share their builds.
 
+mod architectures;
 mod bases;
 mod commands;
+mod faults;
 mod guard;
 mod hybrid;
+mod launching;
 mod measuring;
 mod models;
 mod serving;

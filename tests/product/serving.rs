@@ -57,7 +57,7 @@ fn the_default_server_answers_several_clients_with_both_attention_patches() {
 }
 
 #[test]
-fn the_users_options_and_profile_win_and_a_patch_says_what_it_needs() {
+fn the_users_options_and_profile_win() {
     let folder = scratch();
     let profile =
         "[profiles.p]\nmodel = 'smollm2-135m'\nserver = ['--cache_type_k', 'f16']\nswitches.GGML_CUDA_MMVK = 3\n";
@@ -68,14 +68,9 @@ fn the_users_options_and_profile_win_and_a_patch_says_what_it_needs() {
     server.complete(&long_prompt("rivers"), 2, json!({}));
     let ended = server.stop();
     assert!(
-        ended.log.contains("added -fa on, for 0002") && ended.log.contains("(cpu; default); it needs -fa on -ctk q8_0"),
+        ended.log.contains("left out -fa on, for 0002: you chose -ctk f16") && ended.ran("0006") > 0,
         "{}",
         ended.log
-    );
-    assert!(
-        ended.ran("0002") == 0
-            && ended.stats["0002"]["declined"]["kv_type"].as_u64() > Some(0)
-            && ended.ran("0006") > 0
     );
 }
 

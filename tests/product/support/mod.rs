@@ -11,12 +11,17 @@ use serde_json::Value;
 
 pub const TOOL: &str = env!("CARGO_BIN_EXE_llama-overlay");
 
+/// A real mixture of experts, in the type that is quickest to make.
+pub const GRANITE: &str = "granite-1b-a400m:Q4_0";
+
 /// A command that sees none of the user's switches and no GPU.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("GGML_") || name.starts_with("LLAMA_")) {
         command.env_remove(name);
     }
+    // Nor the user's config.ini.
+    command.env("XDG_CONFIG_HOME", env!("CARGO_TARGET_TMPDIR"));
     command.env("LLAMA_OVERLAY_HOME", lf_oracle::home()).env("CUDA_VISIBLE_DEVICES", "").env("HIP_VISIBLE_DEVICES", "");
     command
 }

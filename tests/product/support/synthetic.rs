@@ -165,6 +165,20 @@ pub fn hybrid() -> &'static str {
     &PATH
 }
 
+/// A Llama of one layer.
+pub fn plain_with_head_size(size: usize) -> String {
+    let mut model = Writer::new("llama", 1);
+    model.metadata.retain(|(key, _)| !key.ends_with("key_length") && !key.ends_with("value_length"));
+    model.sizes(&[("attention.key_length", size), ("attention.value_length", size)]);
+    for (name, shape) in
+        [("q", [WIDTH, 2 * size]), ("k", [WIDTH, size]), ("v", [WIDTH, size]), ("output", [2 * size, WIDTH])]
+    {
+        model.matrix(&format!("blk.0.attn_{name}.weight"), shape, 1.0);
+    }
+    model.feed_forward(0, "ffn_norm", 1.0);
+    model.save(&format!("head-{size}"))
+}
+
 fn drafter(second_version: bool) -> String {
     let mut model = Writer::new("dflash", 1);
     model.metadata.push(("tokenizer.ggml.mask_token_id".to_owned(), Value::U32(16)));

@@ -1,0 +1,123 @@
+//! `serve`.
+
+mod options;
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ggml_lf::REGISTRY;
+use lf_bench::tune::{Choice, Key};
+use lf_launch::drafts;
+use lf_launch::server_args::ServerArgs;
+use lf_models::gguf::Header;
+use lf_overlay::build::{Backend, Build};
+use lf_overlay::hardware::Hardware;
+use lf_overlay::{Context, Error, Result, store};
+use lf_switches::{Layer, Settings};
+
+use super::switches::exported;
+use crate::app::{App, DEFAULT_MODEL, ModelArg};
+use crate::cli::ServeArgs;
+
+pub fn run(app: &App, args: ServeArgs) -> Result<()> {
+    let mut profile = app.profile(&args.profile)?;
+    app.settings(&profile.layers)?;
+    let options = app.build_options(&args.build)?;
+    let mut server_args = ServerArgs(profile.server_args.iter().map(Into::into).chain(args.server_args).collect());
+    let usual_model = (!server_args.choose_a_model()).then(|| profile.model.take().unwrap_or(DEFAULT_MODEL.into()));
+    // Beside a download, -m and -md only say where it goes.
+    let is_local = [!server_args.fetch_a_model(), !server_args.has_any(&["-hfd"])];
+    let model = choose("model", args.model.or(usual_model), &server_args, "-m", is_local[0])?;
+    let wants_drafts = args.draft.is_some();
+    let drafter = choose("draft model", args.draft, &server_args, "-md", is_local[1])?;
+    server_args.require_free_port(None)?;
+
+    let build = app.build(&options)?;
+    store::note_use(&build.folder);
+    let mut make = |model: Option<ModelArg>, option: &str| {
+        let Some(path) = model.map(|model| app.model(&model, &options)).transpose()? else { return Ok(None) };
+        if server_args.value(option).as_deref() != Some(path.as_os_str()) {
+            server_args.set(option, &path);
+        }
+        Header::skim(&path).map(|header| Some((path, header)))
+    };
+    let (drafter, model) = (make(drafter, "-md")?, make(model, "-m")?.filter(|_| is_local[0]));
+    let header = model.as_ref().map(|(_, header)| header);
+    if let Some((_, drafter)) = &drafter {
+        prepare_drafts(&mut server_args, header, drafter, wants_drafts)?;
+    }
+
+    let tuned = model.as_ref().filter(|_| !args.no_tuned).map(|(path, _)| tuned(app, &build, path)).unwrap_or_default();
+    profile.layers.push(Layer { origin: "tune".to_owned(), values: tuned.switches.clone() });
+    let settings = Settings::from_env(&REGISTRY, &profile.layers);
+    let launch =
+        options::Launch { series: &app.series, build: &build, settings: &settings, tuned: &tuned, model: header };
+    let variables = launch.add_options(&mut server_args);
+    server_args.require_free_port(Some(&build.tree()))?;
+
+    let server = build.bin().join("llama-server");
+    let mut command = Command::new(&server);
+    command.args(&server_args.0).envs(variables).envs(
+        exported(&settings)
+            .filter(|(name, _)| REGISTRY.switch(name).is_some_and(|switch| settings.get(switch).origin.is_some())),
+    );
+    if build.record.backend == Backend::Hip && std::env::var_os("HSA_USERPTR_FOR_PAGED_MEM").is_none() {
+        command.env("HSA_USERPTR_FOR_PAGED_MEM", "0");
+    }
+    // The server takes this process's place, so signals reach it and its exit status is ours.
+    Err(command.exec()).at("run", &server)
+}
+
+/// The model that was `given` to `serve`, or else the file or name in the server's `option`.
+fn choose(
+    what: &str,
+    given: Option<PathBuf>,
+    args: &ServerArgs,
+    option: &str,
+    is_local: bool,
+) -> Result<Option<ModelArg>> {
+    if given.is_some() && args.has_argument(option) {
+        return Err(Error::input(format!("the {what} is given twice: to serve, and in the server's options"))
+            .then("give it once"));
+    }
+    let chosen = given.or_else(|| args.value(option).filter(|_| is_local).map(PathBuf::from));
+    chosen.as_deref().map(ModelArg::parse).transpose()
+}
+
+/// Adds the drafter's `--spec-type` for `--draft`. A user who gave the server's own `-md` is told of it.
+fn prepare_drafts(args: &mut ServerArgs, model: Option<&Header>, drafter: &Header, is_wanted: bool) -> Result<()> {
+    let spec_type = drafts::spec_type(drafter);
+    if is_wanted {
+        model.into_iter().try_for_each(|model| drafts::require_same_vocabulary(model, drafter))?;
+    }
+    match (drafts::is_idle(drafter, args), is_wanted) {
+        (false, _) => {}
+        (true, true) => {
+            args.0.extend(["--spec-type", spec_type].map(Into::into));
+            eprintln!("added --spec-type {spec_type}, for --draft");
+        }
+        (true, false) => eprintln!(
+            "warning: the draft model will not draft without `--spec-type {spec_type}`; add that, or use `serve --draft MODEL`"
+        ),
+    }
+    Ok(())
+}
+
+/// What `tune` saved for this machine, build and model. A file that cannot be read is no reason not to serve.
+fn tuned(app: &App, build: &Build, model: &Path) -> Choice {
+    match Key::new(&Hardware::detect(), build, model).and_then(|key| key.load(&app.home)) {
+        Ok(Some(tuned)) => {
+            let kept: Vec<_> =
+                tuned.tried.iter().filter(|tried| tried.kept).map(|tried| tried.change.as_str()).collect();
+            let kept = if kept.is_empty() { "the defaults".to_owned() } else { kept.join(", ") };
+            eprintln!("using the tuned values of {}: {kept}", tuned.key.path(&app.home).display());
+            tuned.choice
+        }
+        Ok(None) => Choice::default(),
+        Err(error) => {
+            eprintln!("warning: no tuned values are used: {error}");
+            Choice::default()
+        }
+    }
+}

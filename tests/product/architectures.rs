@@ -1,0 +1,97 @@
+//! Whatever stock serves, `serve` serves: a small random model of each architecture that the base can write.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+use lf_launch::server_args::ServerArgs;
+use lf_models::gguf::Header;
+use lf_overlay::manifest::Manifest;
+use serde_json::json;
+
+use crate::support::server::Server;
+use crate::support::*;
+
+/// The squared error of the logits, as a share of their variance. Unrelated logits have 2, and the base allows two
+/// backends 1e-4 on the same cache type. Here one side rounds its cache to 8 bits as well.
+const MOST_ERROR: f64 = 1e-2;
+
+/// Prompts that continue one another: a prefill batch, a verify batch and one token.
+const PROMPT_LENGTHS: [usize; 3] = [48, 54, 55];
+
+fn write_models(folder: &Path) -> Vec<PathBuf> {
+    let writer = folder.join("test-llama-archs");
+    let source = tree().join("tests/test-llama-archs.cpp");
+    let vendor = format!("-I{}", tree().join("vendor").display());
+    compile(
+        source.to_str().unwrap(),
+        &["-std=c++17", &vendor, "-lllama-common", "-lllama", "-lggml", "-lggml-base"],
+        &writer,
+    );
+    let only = std::env::var("LF_ARCHITECTURES").unwrap_or(".".to_owned());
+    command(&writer).args(["-s", "1", "-a", &only, "-o"]).arg(folder).ok();
+    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut models: Vec<_> = files.filter(|path| *path != writer).collect();
+    models.sort();
+    models
+}
+
+/// What `serve` adds on a CPU, without the second or so that it takes to check its build.
+fn added_options(model: &Path) -> Vec<String> {
+    let manifest = std::fs::read_to_string(checkout("patches/0002-prefill-attention/patch.toml")).unwrap();
+    let wanted = &toml::from_str::<Manifest>(&manifest).unwrap().server_options[0].add;
+    let added = ServerArgs::default().add_together(wanted, Some(&Header::skim(model).unwrap())).unwrap_or_default();
+    added.into_iter().flat_map(|(option, value)| [option, value]).collect()
+}
+
+/// The log-probabilities after each prompt, by token; `None` if the server fails.
+fn logits(bin: &Path, model: &Path, options: &[String]) -> Option<Vec<Vec<f64>>> {
+    let options: Vec<_> = ["-c", "256", "--no-warmup"].into_iter().chain(options.iter().map(String::as_str)).collect();
+    let ask = |server: &Server, length: usize| {
+        let prompt: Vec<_> = (0..length).map(|index| (7 * index * index + 3 * index + 5) % 128).collect();
+        let body = json!({"prompt": prompt, "n_predict": 1, "temperature": 0, "n_probs": 1 << 14});
+        let reply = server.post("/completion", &body);
+        let mut tokens = reply["completion_probabilities"][0]["top_logprobs"].as_array().unwrap().clone();
+        tokens.sort_by_key(|token| token["id"].as_u64());
+        tokens.iter().map(|token| token["logprob"].as_f64().unwrap()).collect()
+    };
+    let run = || {
+        let server = Server::of(bin, model.to_str().unwrap(), &options, &[]);
+        PROMPT_LENGTHS.map(|length| ask(&server, length)).to_vec()
+    };
+    catch_unwind(AssertUnwindSafe(run)).ok()
+}
+
+fn relative_error(wanted: &[f64], found: &[f64]) -> f64 {
+    let variance = |values: Vec<f64>| {
+        let mean = values.iter().sum::<f64>() / values.len() as f64;
+        values.iter().map(|value| (value - mean).powi(2)).sum::<f64>()
+    };
+    assert_eq!(wanted.len(), found.len());
+    variance(wanted.iter().zip(found).map(|(wanted, found)| wanted - found).collect()) / variance(wanted.to_vec())
+}
+
+#[test]
+fn each_one_that_stock_serves_is_served_with_logits_near_stocks() {
+    let folder = scratch();
+    let models = write_models(folder.path());
+    let (mut served, mut failures) = (0, Vec::new());
+    for model in &models {
+        let name = model.file_stem().unwrap().display();
+        let Some(wanted) = logits(stock(), model, &[]) else {
+            println!("{name}: stock does not serve it");
+            continue;
+        };
+        served += 1;
+        let options = added_options(model);
+        let errors = logits(patched(), model, &options).map(|found| {
+            wanted.iter().zip(&found).map(|(wanted, found)| relative_error(wanted, found)).collect::<Vec<_>>()
+        });
+        let outcome = format!("{name} with {:?}: errors {errors:.6?}", options.join(" "));
+        println!("{outcome}");
+        if !errors.is_some_and(|errors| errors.iter().all(|error| *error < MOST_ERROR)) {
+            failures.push(outcome);
+        }
+    }
+    assert!(failures.is_empty(), "{failures:#?}");
+    assert!(served > 0 && served >= models.len() * 3 / 4, "stock served only {served} of {}", models.len());
+}

@@ -6,10 +6,10 @@ use ggml_lf::REGISTRY;
 use lf_launch::profiles::{self, Profile};
 use lf_models::Recipe;
 use lf_models::gguf::Header;
-use lf_overlay::base::BaseSpec;
-use lf_overlay::build::{self, Backend, Build};
-use lf_overlay::series::Series;
-use lf_overlay::{Context, Error, Result, hardware, store};
+use lf_overlay::base::{Base, BaseSpec};
+use lf_overlay::build::{self, Backend, Build, Tools};
+use lf_overlay::series::{Files, Series};
+use lf_overlay::{Context, Error, Result, checkout, hardware, store};
 use lf_switches::{Gpu, Layer, Settings};
 use serde::Deserialize;
 
@@ -67,8 +67,17 @@ impl App {
         profiles::load(args.profiles.as_ref().or(self.variables.profiles.as_ref()).unwrap_or(&usual), name, &REGISTRY)
     }
 
-    pub fn base(&self, arg: &BaseArg) -> Result<PathBuf> {
-        BaseSpec::parse(arg.base.as_deref())?.get(&self.home.join("bases"))
+    /// The checkout that the user is in, and its series, if that is not the one built into this tool.
+    pub fn changed_checkout(&self) -> Result<Option<(PathBuf, Files)>> {
+        let here = std::env::current_dir().unwrap_or_default();
+        let Some(root) = checkout::containing(&here) else { return Ok(None) };
+        let files = checkout::read(root)?;
+        Ok((files != self.series.files).then(|| (root.to_owned(), files)))
+    }
+
+    pub fn base(&self, arg: &BaseArg) -> Result<Base> {
+        let diffs = diffs(arg)?;
+        BaseSpec::parse(arg.base.as_deref())?.with_diffs(&diffs, &self.home.join("bases"))
     }
 
     pub fn build_options(&self, args: &BuildArgs) -> Result<build::Options> {
@@ -81,6 +90,7 @@ impl App {
             backend,
             gpu_targets,
             base: BaseSpec::parse(args.base.base.as_deref())?,
+            diffs: diffs(&args.base)?,
             only,
             stock: args.stock,
             skip_unfit: args.skip_unfit,
@@ -94,12 +104,16 @@ impl App {
         options.build(&self.series, &self.home)
     }
 
+    pub fn build_tools(&self, options: &build::Options, tools: &Tools) -> Result<Build> {
+        options.build_tools(tools, &self.series, &self.home)
+    }
+
     /// The path of a model, which is made if need be.
     pub fn model(&self, model: &ModelArg, options: &build::Options) -> Result<PathBuf> {
         match model {
             ModelArg::File(path) => Ok(path.clone()),
             ModelArg::Named(recipe) => recipe
-                .make(&self.home.join("models"), &|| Ok(self.build(options)?.bin()))
+                .make(&self.home.join("models"), &|| Ok(self.build_tools(options, &Tools::named(&["quantize"]))?.bin()))
                 .inspect(|path| store::note_use(path)),
         }
     }
@@ -129,6 +143,21 @@ pub fn parse_gpus(list: &str) -> Result<Vec<Gpu>> {
     names.map(|name| name.parse().map_err(Error::input)).collect()
 }
 
+/// A diff has one name however it is reached, since that name chooses the build's folder.
+fn diffs(arg: &BaseArg) -> Result<Vec<PathBuf>> {
+    arg.apply.iter().map(|diff| diff.canonicalize().at("read", diff).map_err(Error::into_input)).collect()
+}
+
+impl From<BackendArg> for Backend {
+    fn from(arg: BackendArg) -> Self {
+        match arg {
+            BackendArg::Cpu => Self::Cpu,
+            BackendArg::Hip => Self::Hip,
+            BackendArg::Cuda => Self::Cuda,
+        }
+    }
+}
+
 fn choose_backend(args: &BuildArgs) -> Result<(Backend, Vec<String>)> {
     let given = args.gpu_targets.as_deref().map(parse_gpus).transpose()?;
     let mut gpus = match (&given, args.backend) {
@@ -137,9 +166,8 @@ fn choose_backend(args: &BuildArgs) -> Result<(Backend, Vec<String>)> {
         (None, _) => hardware::visible_gpus(),
     };
     let backend = match (args.backend, gpus.first()) {
-        (Some(BackendArg::Cpu), _) | (None, None) => Backend::Cpu,
-        (Some(BackendArg::Hip), _) => Backend::Hip,
-        (Some(BackendArg::Cuda), _) => Backend::Cuda,
+        (Some(chosen), _) => chosen.into(),
+        (None, None) => Backend::Cpu,
         (None, Some(gpu)) if given.is_some() => hardware::backend_of(gpu),
         (None, Some(gpu)) => {
             let backend = hardware::backend_of(gpu);

@@ -9,7 +9,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 const ENVIRONMENT: &str = "\
 Environment:
   LLAMA_OVERLAY_HOME        where bases, builds and models are kept [default: the user's cache folder]
-  LLAMA_OVERLAY_JOBS        parallel compile jobs [default: one per core]
+  LLAMA_OVERLAY_JOBS        parallel compile jobs [default: one per core, as far as the memory allows]
   LLAMA_OVERLAY_CMAKE_ARGS  more arguments for cmake
   LLAMA_OVERLAY_PROFILES    the profiles file
 `llama-overlay switches` lists the patches' own variables.
@@ -27,11 +27,26 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Build the patched llama.cpp, and print its bin folder
-    Build(BuildArgs),
+    Build {
+        #[command(flatten)]
+        tools: ToolsArg,
+        #[command(flatten)]
+        build: BuildArgs,
+    },
     /// Print the bin folder of a finished build
     Path(BuildArgs),
     /// Build if need be, and run llama-server on loopback
     Serve(ServeArgs),
+    /// Build one of llama.cpp's tools if need be, and run it
+    Run {
+        #[command(flatten)]
+        build: BuildArgs,
+        /// As in cli, imatrix or gguf-split, and then the tool's own arguments
+        #[arg(value_name = "TOOL", required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Lend this machine to a server that runs with `--rpc HOST:PORT`
+    Worker(WorkerArgs),
     /// Download and convert a model, and print its path
     Model {
         /// smollm2-135m, smollm2-360m, smollm2-1.7b or granite-1b-a400m (a mixture of experts)
@@ -53,6 +68,9 @@ pub enum Command {
     Check {
         #[command(flatten)]
         base: BaseArg,
+        /// Judge only the hooks that this build needs [default: every backend's]
+        #[arg(long, ignore_case = true)]
+        backend: Option<BackendArg>,
         #[arg(long)]
         json: bool,
     },
@@ -100,6 +118,8 @@ pub enum Command {
         #[arg(long)]
         native: bool,
         #[command(flatten)]
+        tools: ToolsArg,
+        #[command(flatten)]
         build: BuildArgs,
     },
     /// Print a shell's completions
@@ -119,6 +139,30 @@ pub struct BaseArg {
     /// A llama.cpp directory, an archive or GIT-URL@REV [default: the pinned base]
     #[arg(long, value_name = "BASE")]
     pub base: Option<PathBuf>,
+    /// Your own diff, to go onto the base before the hooks; repeat it for more
+    #[arg(long, value_name = "FILE")]
+    pub apply: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ToolsArg {
+    /// More of llama.cpp's tools, as in cli,imatrix, or `all`
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub tools: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct WorkerArgs {
+    /// The IPv4 address to listen on. The protocol has no authentication, so leave loopback only on a network that you trust
+    #[arg(long, default_value = "127.0.0.1")]
+    pub host: std::net::Ipv4Addr,
+    #[arg(long, default_value_t = 50052, value_parser = clap::value_parser!(u16).range(1..))]
+    pub port: u16,
+    /// Passed to the RPC server, as in -t 8
+    #[arg(last = true)]
+    pub server_args: Vec<OsString>,
+    #[command(flatten)]
+    pub build: BuildArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -22,6 +22,8 @@ pub struct Profile {
     pub model: Option<PathBuf>,
     /// The ancestors' first, since the server takes the last value of an option.
     pub server_args: Vec<String>,
+    /// For `--apply`, the ancestors' first.
+    pub diffs: Vec<PathBuf>,
 }
 
 #[derive(Default)]
@@ -29,6 +31,7 @@ struct Entry {
     extends: Option<Spanned<String>>,
     model: Option<PathBuf>,
     server_args: Vec<String>,
+    diffs: Vec<PathBuf>,
     switches: BTreeMap<String, String>,
 }
 
@@ -67,6 +70,7 @@ pub fn load(path: &Path, name: &str, registry: &Registry) -> Result<Profile> {
         profile.layers.push(Layer { origin: format!("profile {name}"), values: entry.switches.clone() });
         profile.model = profile.model.or(entry.model.clone());
         profile.server_args.splice(0..0, entry.server_args.iter().cloned());
+        profile.diffs.splice(0..0, entry.diffs.iter().cloned());
         next = entry.extends.as_ref().map(|parent| (parent.get_ref().trim(), Some(parent.span().start)));
     }
     Ok(profile)
@@ -120,6 +124,11 @@ impl Reader<'_> {
                     return Err(self
                         .error(Some(value.span().start), r#"`server` takes a list, as in ["-c", "8192"]"#.to_owned()));
                 }
+                ("apply", DeValue::Array(files)) => {
+                    entry.diffs =
+                        files.iter().map(|file| Ok(self.file(self.scalar(file)?.trim()))).collect::<Result<_>>()?
+                }
+                ("apply", _) => entry.diffs = vec![self.file(self.scalar(value)?.trim())],
                 ("switches", _) => entry.switches = self.switches(value)?,
                 (other, _) if self.registry.switch(other).is_some() => {
                     return Err(self
@@ -130,7 +139,7 @@ impl Reader<'_> {
                         Some(key.span().start),
                         "key",
                         other,
-                        ["extends", "model", "server", "switches"],
+                        ["apply", "extends", "model", "server", "switches"],
                     ));
                 }
             }
@@ -139,8 +148,11 @@ impl Reader<'_> {
     }
 
     fn model(&self, text: &str) -> PathBuf {
+        if Recipe::parse(text).is_some() { text.into() } else { self.file(text) }
+    }
+
+    fn file(&self, text: &str) -> PathBuf {
         match (text.strip_prefix("~/"), std::env::home_dir()) {
-            _ if Recipe::parse(text).is_some() => text.into(),
             (Some(rest), Some(home)) => home.join(rest),
             _ => self.path.with_file_name("").join(text),
         }

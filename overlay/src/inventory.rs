@@ -33,7 +33,7 @@ pub fn list(home: &Path, is_our_model: fn(&str) -> bool) -> Vec<Item> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         match kind {
             "builds" => ends_in_hash(&name, &["-stock", "-patched"]) && build::has_tree(path),
-            "bases" => ends_in_hash(&name, &["pinned", "archive", "git", "mirror"]),
+            "bases" => ends_in_hash(&name, &["pinned", "archive", "git", "mirror", "chat"]),
             _ => is_our_model(&name),
         }
     };

@@ -1,5 +1,7 @@
 //! The engine: get a base, place hooks, write the tree, drive the build, export. It knows no patch by name.
 
+pub mod backend;
+pub mod checkout;
 mod error;
 pub mod manifest;
 pub mod series;
@@ -22,6 +24,8 @@ pub mod hardware;
 pub mod hooks;
 #[cfg(feature = "engine")]
 pub mod inventory;
+#[cfg(feature = "engine")]
+mod os;
 #[cfg(feature = "engine")]
 pub mod package;
 #[cfg(feature = "engine")]

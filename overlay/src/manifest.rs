@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::backend::Backend;
+
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
@@ -26,6 +28,8 @@ pub struct Manifest {
     /// What `tune` tries.
     #[serde(default, rename = "trial")]
     pub trials: Vec<Trial>,
+    #[serde(default, rename = "part")]
+    pub parts: Vec<Part>,
     #[serde(default, rename = "hook")]
     pub hooks: Vec<Hook>,
     #[serde(default, rename = "fingerprint")]
@@ -38,6 +42,15 @@ impl Manifest {
     /// 0 for a patch that must keep stock's bits.
     pub fn budget(&self, on_gpu: bool) -> f64 {
         self.gpu_kld_budget.filter(|_| on_gpu).or(self.kld_budget).unwrap_or(0.0)
+    }
+
+    /// The base's files that it names.
+    pub fn base_files(&self) -> impl Iterator<Item = &str> {
+        (self.hooks.iter().flat_map(Hook::forms).map(|hook| &hook.file))
+            .chain(self.hooks.iter().filter_map(|hook| Some(&hook.only_if.as_ref()?.file)))
+            .chain(self.fingerprints.iter().map(|fingerprint| &fingerprint.file))
+            .chain(self.not_on_base.iter().map(|case| &case.file))
+            .map(String::as_str)
     }
 }
 
@@ -74,17 +87,48 @@ pub struct ServerOptions {
     pub add: Vec<(String, String)>,
 }
 
+/// Hooks that go in or stay out together, and without which the rest of the patch still gives right results.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Part {
+    pub name: String,
+    /// What it gives the user, in words that can follow "without".
+    pub gives: String,
+}
+
+/// The builds that need a hook. Every build has the CPU backend, so its hooks name none.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HookBackend {
+    Gpu,
+    Hip,
+    Cuda,
+}
+
+/// A feature of the base, known by a text in one of its files.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Feature {
+    pub file: String,
+    pub contains: String,
+}
+
 /// An edit to one file of the base. It holds exactly one of `before`, `after`, `replace`, `prepend` and `append`.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Hook {
     pub file: String,
+    /// The part that it belongs to. Without one, the whole patch needs it.
+    pub part: Option<String>,
+    pub backend: Option<HookBackend>,
     /// The struct or class that defines `function`, or that the anchor is in.
     pub class: Option<String>,
     pub function: Option<String>,
     /// The hook is not needed on a base whose file never names `function`.
     #[serde(default)]
     pub if_present: bool,
+    /// As `if_present`, but a base with this feature needs the hook even if it has renamed `function`.
+    pub only_if: Option<Feature>,
     /// This form of the hook fits only a file that also has this text: what its code relies on, away from the anchor.
     pub requires: Option<String>,
     pub anchor: Option<String>,
@@ -112,6 +156,20 @@ pub enum Edit<'a> {
 }
 
 impl Hook {
+    /// The hook itself and its forms for other bases.
+    pub fn forms(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.or)
+    }
+
+    pub fn is_needed_by(&self, backend: Backend) -> bool {
+        match self.backend {
+            None => true,
+            Some(HookBackend::Gpu) => backend != Backend::Cpu,
+            Some(HookBackend::Hip) => backend == Backend::Hip,
+            Some(HookBackend::Cuda) => backend == Backend::Cuda,
+        }
+    }
+
     pub fn edit(&self) -> Result<Edit<'_>, &'static str> {
         let anchor = self.anchor.as_deref().filter(|anchor| !anchor.trim().is_empty());
         match (anchor, &self.before, &self.after, &self.replace, &self.prepend, &self.append) {
@@ -127,14 +185,26 @@ impl Hook {
     }
 }
 
-/// A base function that the patch stands in for, and the versions of it that the patch was checked against.
-#[derive(Debug, Clone, Deserialize)]
+/// Base code that the patch replaces or relies on, and the hashes of the versions that it was checked against.
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Fingerprint {
     pub file: String,
+    /// The part that is left out if the code has changed. Without one, a change is only a warning.
+    pub part: Option<String>,
     pub class: Option<String>,
+    /// A function, or else a struct.
     pub function: String,
+    /// More of them, which go into the same hash.
+    #[serde(default)]
+    pub also: Vec<String>,
     pub known: Vec<String>,
+}
+
+impl Fingerprint {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        [&self.function].into_iter().chain(&self.also).map(String::as_str)
+    }
 }
 
 /// A kind of base that the patch stays out of: one whose `file` `contains` the patch, or `lacks` what it changes.

@@ -1,13 +1,13 @@
 //! Runs other programs.
 
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use indicatif::ProgressBar;
+use indicatif::{HumanDuration, ProgressBar, ProgressState};
 
 use crate::error::FREE_SPACE;
+pub use crate::os::end_with_parent;
 use crate::{Error, Result};
 
 /// A program that the tool needs, and how to get it.
@@ -46,6 +46,8 @@ pub const NINJA: Tool = Tool::new("ninja", &["ninja", "ninja-build"], "apt insta
 pub const CCACHE: Tool = Tool::new("ccache", &["ccache"], "apt install ccache");
 pub const GIT: Tool = Tool::new("git", &["git"], "apt install git");
 pub const PIP: Tool = Tool::new("pip", &["pip", "pip3"], "apt install python3-pip, or give a base with --base");
+pub const NPM: Tool =
+    Tool::new("npm", &["npm"], "install Node 20 or later, to build the chat page if its download fails");
 pub const CARGO: Tool = Tool::new("cargo", &["cargo"], "install Rust with rustup");
 pub const CC: Tool =
     Tool { variable: Some("CC"), ..Tool::new("C compiler", &["cc", "gcc", "clang"], "apt install build-essential") };
@@ -53,19 +55,6 @@ pub const CXX: Tool = Tool {
     variable: Some("CXX"),
     ..Tool::new("C++ compiler", &["c++", "g++", "clang++"], "apt install build-essential")
 };
-
-/// Ends the child when the thread that starts it ends, so that a kill of the tool leaves nothing running.
-pub fn end_with_parent(command: &mut Command) -> &mut Command {
-    #[cfg(target_os = "linux")]
-    // SAFETY: prctl is async-signal-safe and touches no memory.
-    unsafe {
-        command.pre_exec(|| {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM);
-            Ok(())
-        });
-    }
-    command
-}
 
 /// Runs `command` behind a spinner and returns its standard output. `doing` reads as in "downloading the base".
 pub fn run(command: &mut Command, doing: &str) -> Result<String> {
@@ -113,6 +102,10 @@ impl Progress {
     pub fn new(doing: &str, counts: &str) -> Self {
         let template = format!("{{msg}} {{wide_bar}} {counts}, {{eta}} left");
         let style = indicatif::ProgressStyle::with_template(&template).expect("the templates are fixed");
+        let style = style.with_key("eta", |state: &ProgressState, to: &mut dyn std::fmt::Write| {
+            let left = time_left(state.elapsed(), state.pos(), state.len().unwrap_or(0));
+            let _ = write!(to, "{:#}", HumanDuration(left));
+        });
         Self { bar: ProgressBar::new(0).with_style(style).with_message(doing.to_owned()), tenths_shown: 0 }
     }
 
@@ -122,7 +115,8 @@ impl Progress {
         let tenths = done * 10 / total.max(1);
         if self.bar.is_hidden() && tenths > self.tenths_shown {
             self.tenths_shown = tenths;
-            eprintln!("{}: {}%, {} s left", self.bar.message(), tenths * 10, self.bar.eta().as_secs());
+            let left = time_left(self.bar.elapsed(), done, total);
+            eprintln!("{}: {}%, {} s left", self.bar.message(), tenths * 10, left.as_secs());
         }
     }
 
@@ -134,6 +128,11 @@ impl Progress {
     pub fn note(&self, line: &str) {
         self.bar.suspend(|| eprintln!("{line}"));
     }
+}
+
+/// From the mean pace so far. indicatif follows the last few seconds, and one step may take a hundred times another's.
+fn time_left(elapsed: Duration, done: u64, total: u64) -> Duration {
+    elapsed.mul_f64(total.saturating_sub(done) as f64 / done.max(1) as f64)
 }
 
 impl Drop for Progress {

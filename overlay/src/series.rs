@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::manifest::{Class, Manifest};
+use crate::manifest::{Class, Hook, Manifest};
 use crate::{Error, Result};
 
 /// Text files by their path from the checkout's root.
@@ -171,11 +171,32 @@ fn check(patch: &Patch, earlier: &[Patch]) -> std::result::Result<(), String> {
     if manifest.not_on_base.iter().any(|case| case.contains.is_some() == case.lacks.is_some()) {
         return Err("not_on_base takes one of contains and lacks".to_owned());
     }
-    for hook in manifest.hooks.iter().flat_map(|hook| [hook].into_iter().chain(&hook.or)) {
+    for hook in manifest.hooks.iter().flat_map(Hook::forms) {
         hook.edit().map_err(|problem| format!("the hook in {}: {problem}", hook.file))?;
-        if hook.file.starts_with('/') || hook.file.split('/').any(|part| part == "..") {
-            return Err(format!("the hook's file {} must be a path inside the base", hook.file));
-        }
     }
-    Ok(())
+    if let Some(file) = manifest.base_files().find(|file| file.starts_with('/') || file.split('/').any(|it| it == ".."))
+    {
+        return Err(format!("the file {file} must be a path inside the base"));
+    }
+    check_parts(manifest)
+}
+
+fn check_parts(manifest: &Manifest) -> std::result::Result<(), String> {
+    let mut other_forms = manifest.hooks.iter().flat_map(|hook| &hook.or);
+    if other_forms.any(|form| form.part.is_some() || form.backend.is_some() || form.only_if.is_some()) {
+        return Err("part, backend and only_if go on the [[hook]], and hold for its other forms".to_owned());
+    }
+    if manifest.hooks.iter().any(|hook| hook.only_if.is_some() && hook.function.is_none()) {
+        return Err("a hook with only_if needs a function".to_owned());
+    }
+    let of_hooks: Vec<_> = manifest.hooks.iter().filter_map(|hook| hook.part.as_ref()).collect();
+    let of_fingerprints = manifest.fingerprints.iter().filter_map(|fingerprint| fingerprint.part.as_ref());
+    let is_declared = |name: &String| manifest.parts.iter().any(|part| part.name == *name);
+    if let Some(name) = of_hooks.iter().copied().chain(of_fingerprints).find(|name| !is_declared(name)) {
+        return Err(format!("there is no [[part]] named {name}"));
+    }
+    match manifest.parts.iter().find(|part| !of_hooks.contains(&&part.name)) {
+        Some(part) => Err(format!("the part {} has no hook", part.name)),
+        None => Ok(()),
+    }
 }

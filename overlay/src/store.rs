@@ -2,7 +2,6 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -10,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, os};
 
 /// No stored JSON file comes near this.
 const MAX_JSON_BYTES: u64 = 64 << 20;
@@ -42,7 +41,7 @@ fn staged(path: &Path, bytes: &[u8], mode: u32) -> Result<tempfile::NamedTempFil
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder).at("create", folder)?;
     let mut builder = tempfile::Builder::new();
-    let mut file = builder.permissions(fs::Permissions::from_mode(mode)).tempfile_in(folder).at("write", path)?;
+    let mut file = builder.permissions(os::permissions(mode)).tempfile_in(folder).at("write", path)?;
     file.write_all(bytes).at("write", path)?;
     Ok(file)
 }
@@ -169,6 +168,10 @@ fn lock_path(guarded: &Path) -> PathBuf {
 
 /// Makes the folder `target` once: `fill` works in a scratch folder and returns the part of it to keep.
 pub fn make_folder_once(target: &Path, fill: impl FnOnce(&Path, &Lock) -> Result<PathBuf>) -> Result<()> {
+    // A read-only home has no lock to give.
+    if target.exists() {
+        return Ok(());
+    }
     let lock = Lock::acquire(target)?;
     if target.exists() {
         return Ok(());

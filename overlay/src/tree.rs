@@ -2,22 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 
+use crate::base::Base;
 use crate::series::Files;
 use crate::store::{self, Stored, sha256_hex, sha256_of_file};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, os};
 
 /// No source file is this large, while the models and archives that people keep in a checkout are.
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
 enum Content<'a> {
     Base(PathBuf),
-    Patched(&'a str),
+    /// From a diff or the series, with the file's mode.
+    Changed(&'a [u8], u32),
 }
 
 /// The files that a tree should hold, each with its hash.
@@ -36,7 +37,8 @@ impl Stored for Written {
 
 impl<'a> Tree<'a> {
     /// `base` with `patched` over it. `home` is passed over, should it lie inside the base.
-    pub fn new(base: &Path, patched: &'a Files, home: &Path) -> Result<Self> {
+    pub fn new(base: &'a Base, patched: &'a Files, home: &Path) -> Result<Self> {
+        let Base { root: base, changes } = base;
         let mut files = BTreeMap::new();
         for entry in
             WalkDir::new(base).min_depth(1).into_iter().filter_entry(|entry| entry.path() != home && is_source(entry))
@@ -47,9 +49,14 @@ impl<'a> Tree<'a> {
                 files.insert(name.to_string_lossy().into_owned(), (sha256_of_file(&path)?, Content::Base(path)));
             }
         }
-        files.extend(
-            patched.iter().map(|(name, text)| (name.clone(), (sha256_hex(text.as_bytes()), Content::Patched(text)))),
-        );
+        let changed = |bytes: &'a [u8], mode| (sha256_hex(bytes), Content::Changed(bytes, mode));
+        for (name, change) in changes {
+            match change {
+                Some(file) => files.insert(name.clone(), changed(&file.bytes, file.mode)),
+                None => files.remove(name),
+            };
+        }
+        files.extend(patched.iter().map(|(name, text)| (name.clone(), changed(text.as_bytes(), 0o644))));
         Ok(Self(files))
     }
 
@@ -153,10 +160,10 @@ impl Update<'_> {
             let path = self.folder.join(name);
             match self.tree.0.get(name) {
                 None => store::remove_file(&path)?,
-                Some((_, Content::Patched(text))) => store::replace(&path, text.as_bytes(), 0o644)?,
+                Some((_, Content::Changed(bytes, mode))) => store::replace(&path, bytes, *mode)?,
                 Some((_, Content::Base(from))) => {
-                    let executable = fs::metadata(from).at("read", from)?.permissions().mode() & 0o111;
-                    store::replace(&path, &fs::read(from).at("read", from)?, 0o644 | executable)?;
+                    let mode = os::mode_of(&fs::metadata(from).at("read", from)?);
+                    store::replace(&path, &fs::read(from).at("read", from)?, mode)?;
                 }
             }
         }

@@ -48,8 +48,6 @@ fn an_anchor_must_match_once_in_its_scope() {
     assert!(hook("class = 'pool'\nfunction = 'work'").unwrap().contains("override { ours();\n    return step(n); }"));
     assert!(hook("function = 'fill'").unwrap_err().contains("defines no function fill"));
     assert!(hook("function = 'other'\nrequires = 'int work(long n);'").unwrap_err().contains("is not in the file"));
-    assert_eq!(hook("function = 'gone'\nif_present = true").unwrap(), FILE);
-    assert!(hook("function = 'fill'\nif_present = true").is_err());
 }
 
 #[test]
@@ -86,7 +84,7 @@ proptest! {
         let hook = "function = 'work'\nanchor = 'n = substep(n);'\nreplace = 'n = ours(n);'";
         let [wanted, found] = [FILE, &reformatted].map(|file| patch(file, hook).unwrap());
         prop_assert_eq!(words(&wanted), words(&found));
-        let of = Fingerprint { file: String::new(), class: None, function: "work".to_owned(), known: Vec::new() };
+        let of = Fingerprint { function: "work".to_owned(), ..Fingerprint::default() };
         let [before, after, changed] = [FILE, &reformatted, &wanted].map(|file| fingerprint(&of, &Source::new(file, Language::C)).unwrap());
         prop_assert!(before == after && before != changed);
     }

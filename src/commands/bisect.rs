@@ -1,7 +1,6 @@
 //! `bisect`.
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 use ggml_lf::REGISTRY;
@@ -29,7 +28,7 @@ pub fn run(app: &App, command: &[OsString]) -> Result<()> {
         );
         let status = trial.stdin(Stdio::null()).stdout(std::io::stderr()).status();
         let status = status.map_err(|error| Error::input(format!("cannot run {}: {error}", command[0].display())))?;
-        if status.signal() == Some(libc::SIGINT) {
+        if crate::os::was_interrupted(status) {
             return Err(Error::failed("the command was interrupted"));
         }
         eprintln!(

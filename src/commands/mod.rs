@@ -1,19 +1,22 @@
 //! One function or module for each command.
 
 mod bisect;
+mod check;
 mod clean;
 mod doctor;
 mod measure;
+mod run;
 mod series;
 mod serve;
 mod switches;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 use comfy_table::{Table, presets};
 use ggml_lf::REGISTRY;
 use lf_models::Recipe;
+use lf_overlay::build::{PROGRAMS, Tools};
 use lf_overlay::{Context, Result, package, scaffold};
 
 use crate::app::{App, ModelArg};
@@ -24,10 +27,23 @@ pub fn run(command: Command) -> Result<()> {
         return lf_bench::probe::run(job).map(|outcome| println!("{outcome}"));
     }
     let app = App::new()?;
+    if !matches!(command, Command::Check { .. } | Command::New { .. } | Command::Completions { .. }) {
+        // A checkout that cannot be read is no reason to stop a command that does not use it.
+        if let Ok(Some((root, _))) = app.changed_checkout() {
+            let root = root.display();
+            eprintln!(
+                "note: this tool uses its own series, and not that of the checkout {root}; `cargo run --` uses that"
+            );
+        }
+    }
     let print_path = |path: &Path| println!("{}", path.display());
     match command {
-        Command::Build(args) => print_path(&app.build(&app.build_options(&args)?)?.bin()),
-        Command::Path(args) => print_path(&app.build_options(&args)?.find(&app.home)?.bin()),
+        Command::Build { tools, build } => {
+            print_path(&app.build_tools(&app.build_options(&build)?, &Tools::usual_and(&tools.tools))?.bin())
+        }
+        Command::Path(args) => print_path(&finished_bin(&app, &args)?),
+        Command::Run { build, command } => run::run(&app, &build, &command[0].to_string_lossy(), &command[1..])?,
+        Command::Worker(args) => run::worker(&app, args)?,
         Command::Model { name, quant, build } => {
             let recipe =
                 Recipe::parse(&name).filter(|_| name.contains(':')).unwrap_or_else(|| Recipe::new(&name, &quant))?;
@@ -36,7 +52,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Serve(args) => serve::run(&app, args)?,
         Command::List { json } => series::list(&app, json),
         Command::Switches(args) => switches::run(&app, &args)?,
-        Command::Check { base, json } => series::check(&app, &base, json)?,
+        Command::Check { base, backend, json } => check::run(&app, &base, backend, json)?,
         Command::Export { out, base } => series::export(&app, &base, &out)?,
         Command::Bench(args) => measure::bench(&app, &args)?,
         Command::Verify { measure, json } => measure::verify(&app, &measure, json)?,
@@ -49,7 +65,9 @@ pub fn run(command: Command) -> Result<()> {
             eprintln!("next: `cargo run -- build`; docs/writing-a-patch.md goes on from there");
         }
         Command::Clean { remove, days } => clean::run(&app, remove, days)?,
-        Command::Package { out, native, build } => print_path(&pack(&app, &build, native, &out)?),
+        Command::Package { out, native, tools, build } => {
+            print_path(&pack(&app, &build, &Tools::usual_and(&tools.tools), native, &out)?)
+        }
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "llama-overlay", &mut std::io::stdout())
         }
@@ -64,10 +82,20 @@ pub fn run(command: Command) -> Result<()> {
     Ok(())
 }
 
-fn pack(app: &App, args: &BuildArgs, native: bool, out: &Path) -> Result<std::path::PathBuf> {
+fn finished_bin(app: &App, args: &BuildArgs) -> Result<PathBuf> {
+    let build = app.build_options(args)?.find(&app.home)?;
+    // `serve` and `run` build only what they need.
+    let missing: Vec<_> = PROGRAMS.into_iter().filter(|program| build.tool(program).is_none()).collect();
+    if !missing.is_empty() {
+        eprintln!("note: it has no {} yet; `llama-overlay build` adds the rest", missing.join(", "));
+    }
+    Ok(build.bin())
+}
+
+fn pack(app: &App, args: &BuildArgs, tools: &Tools, native: bool, out: &Path) -> Result<PathBuf> {
     let mut options = app.build_options(args)?;
     options.cmake_args.extend((!native).then(|| "-DGGML_NATIVE=OFF".to_owned()));
-    package::write(&app.build(&options)?, native, include_str!("../../LICENSE"), out)
+    package::write(&app.build_tools(&options, tools)?, native, include_str!("../../LICENSE"), out)
 }
 
 fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {

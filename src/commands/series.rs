@@ -1,11 +1,11 @@
-//! `list`, `check` and `export`.
+//! `list` and `export`.
 
 use std::path::Path;
 
 use ggml_lf::REGISTRY;
 use lf_overlay::plan::Plan;
 use lf_overlay::series::Patch;
-use lf_overlay::{Error, Result, export, store};
+use lf_overlay::{Result, export, store};
 use serde_json::json;
 
 use super::{print_json, print_table};
@@ -50,31 +50,10 @@ pub fn list(app: &App, json: bool) {
     print_table(["id", "name", "class", "code", "switches"], rows);
 }
 
-pub fn check(app: &App, base: &BaseArg, json: bool) -> Result<()> {
-    let plan = Plan::new(&app.series, &app.series.select(None)?, &app.base(base)?);
-    if json {
-        print_json(&json!({"failures": plan.failures, "warnings": plan.warnings, "left_out": plan.left_out}));
-    } else {
-        for (kind, findings) in
-            [("does not fit", &plan.failures), ("warning", &plan.warnings), ("left out", &plan.left_out)]
-        {
-            findings.iter().for_each(|finding| println!("{kind}: {finding}"));
-        }
-    }
-    if !plan.failures.is_empty() {
-        return Err(Error::failed(format!("hooks that do not fit: {}", plan.failures.len()))
-            .then("mend them (docs/new-base.md), or build the rest with --skip-unfit"));
-    }
-    if !json {
-        println!("all {} hooks fit", plan.fitted.iter().map(|fitted| fitted.patch.manifest.hooks.len()).sum::<usize>());
-    }
-    Ok(())
-}
-
 pub fn export(app: &App, base: &BaseArg, out: &Path) -> Result<()> {
-    let plan = Plan::new(&app.series, &app.series.select(None)?, &app.base(base)?);
+    let plan = Plan::for_backend(&app.series, &app.series.select(None)?, &app.base(base)?, None);
     plan.require_fit(false).map_err(|error| error.then("mend them (docs/new-base.md)"))?;
-    plan.left_out.iter().for_each(|case| eprintln!("left out: {}: {}", case.patch, case.reason));
+    plan.report();
     let describe = |patch: &Patch| {
         let switches: String = main_switches(patch)
             .map(|switch| {

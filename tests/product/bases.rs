@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// A copy of the base's files that the series names, each passed through `change`.
-fn small_base(folder: &Path, change: impl Fn(&str, String) -> String) -> PathBuf {
+pub fn small_base(folder: &Path, change: impl Fn(&str, String) -> String) -> PathBuf {
     let manifests = files_of(&checkout("patches")).into_iter().filter(|(path, _)| path.ends_with("patch.toml"));
     let manifests: String = manifests.map(|(_, bytes)| String::from_utf8(bytes).unwrap()).collect();
     let named = manifests.lines().filter_map(|line| line.strip_prefix("file = \"")?.strip_suffix('"'));
     let base = folder.join("llamä fork");
-    for file in named.chain(["include/llama.h", "ggml/include/ggml.h"]) {
+    for file in named.chain(["common/arg.cpp", "include/llama.h", "ggml/include/ggml.h"]) {
         if let Ok(text) = fs::read_to_string(lf_oracle::base().join(file)) {
             write(base.join(file), change(file, text));
         }
@@ -21,7 +21,7 @@ fn small_base(folder: &Path, change: impl Fn(&str, String) -> String) -> PathBuf
     base
 }
 
-fn check(base: impl AsRef<std::ffi::OsStr>, home: &Path) -> Command {
+pub fn check(base: impl AsRef<std::ffi::OsStr>, home: &Path) -> Command {
     let mut command = tool(&["check", "--json", "--base"]);
     command.arg(base).env("LLAMA_OVERLAY_HOME", home.join("home"));
     command
@@ -41,9 +41,17 @@ fn commit_all(base: &Path) {
         .for_each(|args| drop(git(base, args)));
 }
 
+#[track_caller]
+fn assert_all_fit(found: Value) {
+    for kind in ["failures", "warnings", "left_out", "not_needed"] {
+        assert_eq!(found[kind], json!([]), "{kind}");
+    }
+    assert!(found["patches"].as_array().unwrap().iter().all(|patch| patch["fit"] == "whole"));
+}
+
 #[test]
 fn every_hook_and_fingerprint_fits_the_pinned_base() {
-    assert_eq!(tool(&["check", "--json"]).json(), json!({"failures": [], "warnings": [], "left_out": []}));
+    assert_all_fit(tool(&["check", "--json"]).json());
 }
 
 #[test]
@@ -51,7 +59,7 @@ fn crlf_tabs_and_an_odd_path_change_nothing() {
     let folder = scratch();
     let base = small_base(folder.path(), |_, text| text.replace("\n    ", "\n\t").replace('\n', "\r\n"));
     let before = files_of(&base);
-    assert_eq!(check(&base, folder.path()).json(), json!({"failures": [], "warnings": [], "left_out": []}));
+    assert_all_fit(check(&base, folder.path()).json());
     assert!(files_of(&base) == before);
 }
 

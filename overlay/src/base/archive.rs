@@ -2,10 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path};
 
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, os};
 
 /// llama.cpp with its git history is a tenth of these.
 const MAX_BYTES: u64 = 8 << 30;
@@ -79,13 +78,8 @@ impl Unpacker<'_> {
         let parent = path.parent().unwrap_or(self.folder);
         fs::create_dir_all(parent).at("create", parent)?;
         let mut options = File::options();
-        let mut file = options
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o644 | mode & 0o111)
-            .open(&path)
-            .at("create", &path)?;
+        os::create_with_mode(options.write(true).create(true).truncate(true), os::plain_mode(mode));
+        let mut file = options.open(&path).at("create", &path)?;
         // One byte past the stated size makes a zip entry check its checksum, and shows an entry that lies.
         match io::copy(&mut content.take(size + 1), &mut file) {
             Ok(copied) if copied == size => Ok(()),

@@ -44,7 +44,7 @@ pub fn get(url: &str, revision: &str, bases: &Path) -> Result<PathBuf> {
             std::fs::create_dir(&tree).at("create", &tree)?;
             let work_tree = format!("--work-tree={}", tree.display());
             git(&[&work_tree, "checkout", "--quiet", "--force", commit.trim(), "--", "."], "checking out the base")?;
-            super::root_in(&tree, &label)
+            super::root::find_in(&tree, &label)
         })
         .map(|()| target)
     });

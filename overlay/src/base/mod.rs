@@ -1,11 +1,15 @@
 //! Gets a base: the pinned one, a directory, an archive or a git revision. A user's copy is only ever read.
 
 mod archive;
+mod changed;
+mod diffs;
 mod git;
 mod pinned;
+mod root;
 
 use std::path::{Path, PathBuf};
 
+pub use changed::Base;
 pub use pinned::COMMIT as PINNED_COMMIT;
 
 use crate::store::{make_folder_once, sha256_of_file};
@@ -64,11 +68,17 @@ impl BaseSpec {
         }
     }
 
+    /// The base with the user's `diffs` applied in order.
+    pub fn with_diffs(&self, diffs: &[PathBuf], bases: &Path) -> Result<Base> {
+        let mut base = Base::at(&self.get(bases)?);
+        diffs.iter().try_for_each(|diff| diffs::apply(&mut base, diff)).map(|()| base)
+    }
+
     /// The root of the base's tree. What has to be fetched or unpacked is kept in `bases`.
     pub fn get(&self, bases: &Path) -> Result<PathBuf> {
         match self {
             Self::Pinned => pinned::get(bases),
-            Self::Directory(path) => root_in(path, &self.label()),
+            Self::Directory(path) => root::find_in(path, &self.label()),
             Self::Archive(path) => {
                 let target = bases.join(format!("archive-{}", &sha256_of_file(path)?[..16]));
                 make_folder_once(&target, |scratch, _| unpack(path, scratch)).map(|()| target)
@@ -81,23 +91,5 @@ impl BaseSpec {
 fn unpack(path: &Path, scratch: &Path) -> Result<PathBuf> {
     let folder = scratch.join("unpacked");
     archive::unpack(path, &folder)?;
-    root_in(&folder, &path.display().to_string())
-}
-
-/// Finds llama.cpp in `folder`: at its top, in its only subfolder, or vendored as llama-cpp-python has it.
-fn root_in(folder: &Path, label: &str) -> Result<PathBuf> {
-    let entries = folder.read_dir().at("read", folder).map_err(Error::into_input)?;
-    let subfolders: Vec<_> =
-        entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).collect();
-    let only_subfolder = (subfolders.len() == 1).then(|| subfolders[0].path());
-    let tops = [folder.to_owned()].into_iter().chain(only_subfolder);
-    let is_llama = |root: &PathBuf| {
-        ["CMakeLists.txt", "include/llama.h", "ggml/include/ggml.h"].iter().all(|file| root.join(file).is_file())
-    };
-    tops.flat_map(|top| [top.join("vendor/llama.cpp"), top]).find(is_llama).ok_or_else(|| {
-        Error::input(format!(
-            "{label} is no llama.cpp: it lacks CMakeLists.txt, include/llama.h or ggml/include/ggml.h"
-        ))
-        .then("give --base the top folder of a llama.cpp tree")
-    })
+    root::find_in(&folder, &path.display().to_string())
 }

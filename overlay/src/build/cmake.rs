@@ -1,11 +1,13 @@
 //! Drives cmake and ninja, with a progress bar on screen and the full log on disk.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Backend, Options, PROGRAMS};
+use super::{Backend, Options, jobs};
 use crate::process::{self, CARGO, CC, CMAKE, CXX, NINJA, Progress};
 use crate::store::{self, Lock};
 use crate::{Context, Error, Result};
@@ -43,6 +45,7 @@ pub struct Driver<'a> {
     cmake: PathBuf,
     ninja: PathBuf,
     jobs: usize,
+    log: Option<File>,
 }
 
 impl<'a> Driver<'a> {
@@ -52,37 +55,49 @@ impl<'a> Driver<'a> {
         for tool in [CC, CXX].into_iter().chain(cargo).chain(options.backend.compiler()) {
             tool.find()?;
         }
-        let jobs = options.jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(2, usize::from));
-        Ok(Self { folder, lock, cmake: CMAKE.find()?, ninja: NINJA.find()?, jobs })
+        let jobs = options.jobs.unwrap_or_else(|| jobs::default_count(options.backend));
+        Ok(Self { folder, lock, cmake: CMAKE.find()?, ninja: NINJA.find()?, jobs, log: None })
     }
 
-    pub fn run(&self, arguments: &[String]) -> Result<()> {
-        let log_path = self.folder.join("build.log");
-        let mut log = File::create(&log_path).at("create", &log_path)?;
-        eprintln!("building; the full log is {}", log_path.display());
+    pub fn configure(&mut self, arguments: &[String]) -> Result<()> {
         let output = self.folder.join("build");
         // cmake caches a failed search for a compiler, and a kill can leave its cache half written.
         let configured = output.join("configured-with");
-        if fs::read_to_string(&configured).ok() != Some(arguments.join("\n")) {
-            store::remove_file(&output.join("CMakeCache.txt"))?;
-            let mut cmake = Command::new(&self.cmake);
-            cmake.arg("-S").arg(self.folder.join("src")).arg("-B").arg(&output).args(["-G", "Ninja"]).args(arguments);
-            let said = self.step(cmake, "configuring", &mut log, &log_path)?;
-            store::write_atomic(&configured, arguments.join("\n").as_bytes())?;
-            if said.contains("HTTPS support disabled") {
-                eprintln!("note: OpenSSL was not found, so this build has no HTTPS (apt install libssl-dev)");
-            }
+        if fs::read_to_string(&configured).ok() == Some(arguments.join("\n")) {
+            // A changed CMakeLists.txt may bring other programs.
+            return self.ninja(["build.ninja"], "configuring").map(drop);
         }
+        store::remove_file(&output.join("CMakeCache.txt"))?;
+        let mut cmake = Command::new(&self.cmake);
+        cmake.arg("-S").arg(self.folder.join("src")).arg("-B").arg(&output).args(["-G", "Ninja"]).args(arguments);
+        if self.step(cmake, "configuring")?.contains("HTTPS support disabled") {
+            eprintln!("note: OpenSSL was not found, so this build has no HTTPS (apt install libssl-dev)");
+        }
+        store::write_atomic(&configured, arguments.join("\n").as_bytes())
+    }
+
+    pub fn compile(&mut self, programs: &BTreeSet<String>) -> Result<()> {
+        self.ninja(programs.iter().map(|program| format!("bin/{program}")), "compiling").map(drop)
+    }
+
+    /// Makes `targets`, and returns what that printed.
+    pub fn ninja(&mut self, targets: impl IntoIterator<Item: AsRef<OsStr>>, doing: &str) -> Result<String> {
         let mut ninja = Command::new(&self.ninja);
-        ninja.arg("-C").arg(&output).arg(format!("-j{}", self.jobs)).args(PROGRAMS).env("NINJA_STATUS", "[%f/%t] ");
-        if self.step(ninja, "compiling", &mut log, &log_path)?.contains("building without an embedded UI") {
-            eprintln!("note: the web UI could not be downloaded, so this server has the API only");
-        }
-        Ok(())
+        ninja.arg("-C").arg(self.folder.join("build")).arg(format!("-j{}", self.jobs)).args(targets);
+        ninja.env("NINJA_STATUS", "[%f/%t] ");
+        self.step(ninja, doing)
     }
 
     /// Runs one command into the log and returns what it printed.
-    fn step(&self, mut command: Command, doing: &str, log: &mut File, log_path: &Path) -> Result<String> {
+    fn step(&mut self, mut command: Command, doing: &str) -> Result<String> {
+        let log_path = &self.folder.join("build.log");
+        let log = match &mut self.log {
+            Some(log) => log,
+            not_yet => {
+                eprintln!("building; the full log is {}", log_path.display());
+                not_yet.insert(File::create(log_path).at("create", log_path)?)
+            }
+        };
         let program = PathBuf::from(command.get_program());
         let (reader, writer) = io::pipe().at("run", &program)?;
         command.stdin(self.lock.for_child()).stdout(writer.try_clone().at("run", &program)?).stderr(writer);
@@ -106,9 +121,25 @@ impl<'a> Driver<'a> {
             return Ok(said);
         }
         let error = process::failure(doing, &first_errors(&said));
-        let next_step = error.next_step.clone().unwrap_or("`llama-overlay doctor` checks the tools".to_owned());
+        let next_step = error.next_step.clone().or_else(|| jobs::advice_on_memory(&said, self.jobs));
+        let next_step = next_step.unwrap_or("`llama-overlay doctor` checks the tools".to_owned());
         Err(Error::then(error, format!("{next_step}; the full log is {}", log_path.display())))
     }
+}
+
+/// The programs that the configured build in `folder` can make.
+pub fn programs(folder: &Path) -> Result<BTreeSet<String>> {
+    let ninja = NINJA.find()?;
+    let listed = Command::new(&ninja).arg("-C").arg(folder.join("build")).args(["-t", "targets", "all"]).output();
+    let listed = listed.at("run", &ninja)?;
+    if !listed.status.success() {
+        return Err(process::failure("listing the programs", &String::from_utf8_lossy(&listed.stderr)));
+    }
+    let program = |line: &str| {
+        let (name, rule) = line.strip_prefix("bin/")?.split_once(": ")?;
+        rule.contains("_EXECUTABLE_LINKER").then(|| name.to_owned())
+    };
+    Ok(String::from_utf8_lossy(&listed.stdout).lines().filter_map(program).collect())
 }
 
 /// The `[done/total]` that ninja starts a line with.

@@ -1,11 +1,17 @@
 //! A build: one folder for each choice of base, patches and backend, which holds its tree, its cmake output and its log.
 
+mod chat_page;
 mod cmake;
+mod jobs;
+mod tools;
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use tools::{PROGRAMS, Tools};
+
+pub use crate::backend::Backend;
 use crate::base::BaseSpec;
 use crate::plan::Plan;
 use crate::series::{Files, RUNTIME, Series};
@@ -13,32 +19,14 @@ use crate::store::{self, Lock, Stored, sha256_hex};
 use crate::tree::Tree;
 use crate::{Error, Result};
 
-pub const PROGRAMS: [&str; 4] = ["llama-server", "llama-bench", "llama-perplexity", "llama-quantize"];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Backend {
-    Cpu,
-    Hip,
-    Cuda,
-}
-
-impl Backend {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Hip => "hip",
-            Self::Cuda => "cuda",
-        }
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct Options {
     pub backend: Backend,
     /// As in `gfx1201` or `sm_90`; empty leaves the choice to the base.
     pub gpu_targets: Vec<String>,
     pub base: BaseSpec,
+    /// The user's own diffs, which go onto the base in this order and before the hooks.
+    pub diffs: Vec<PathBuf>,
     /// Four-digit ids in order; `None` is the whole series.
     pub only: Option<Vec<String>>,
     pub stock: bool,
@@ -48,7 +36,8 @@ pub struct Options {
     pub jobs: Option<usize>,
 }
 
-/// What a finished build holds. It is removed before anything in the build changes.
+/// What a finished build holds. It is removed before anything in the build changes, so while it is there, every
+/// program in the `bin` folder is whole and current.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub backend: Backend,
@@ -83,11 +72,22 @@ impl Build {
         self.folder.join("src")
     }
 
+    /// The program that the user calls `name`, if it has been built.
+    pub fn tool(&self, name: &str) -> Option<PathBuf> {
+        let programs = self.bin().read_dir().ok()?.flatten().map(|entry| entry.file_name()).collect::<Vec<_>>();
+        tools::file_names(name).find(|file| programs.iter().any(|it| it == file.as_str())).map(|it| self.bin().join(it))
+    }
+
     /// The finished build in `folder`, if there is one.
     pub fn open(folder: &Path) -> Result<Option<Self>> {
-        let build =
-            Record::load_if_present(&record_path(folder))?.map(|record| Self { folder: folder.to_owned(), record });
-        Ok(build.filter(|build| PROGRAMS.iter().all(|program| build.bin().join(program).is_file())))
+        Ok(Record::load_if_present(&record_path(folder))?.map(|record| Self { folder: folder.to_owned(), record }))
+    }
+
+    fn has(&self, tools: &Tools) -> bool {
+        match tools {
+            Tools::Named(names) => names.iter().all(|name| self.tool(name).is_some()),
+            Tools::All => cmake::programs(&self.folder).is_ok_and(|all| all.iter().all(|it| self.tool(it).is_some())),
+        }
     }
 }
 
@@ -115,60 +115,86 @@ impl Options {
 
     pub fn folder(&self, home: &Path) -> PathBuf {
         let only = self.only.as_ref().map_or("all".to_owned(), |ids| ids.join(","));
-        let choice = [self.base.label(), only, self.gpu_targets.join(","), self.cmake_args.join("\0")].join("\n");
+        let mut choice = [self.base.label(), only, self.gpu_targets.join(","), self.cmake_args.join("\0")].join("\n");
+        choice.extend(self.diffs.iter().map(|diff| format!("\n{}", diff.display())));
         let kind = if self.stock { "stock" } else { "patched" };
         home.join("builds").join(format!("{}-{kind}-{}", self.backend.name(), &sha256_hex(choice.as_bytes())[..8]))
     }
 
     pub fn find(&self, home: &Path) -> Result<Build> {
-        Build::open(&self.folder(home))?.ok_or_else(|| {
+        Build::open(&self.folder(home))?.filter(|build| build.tool(PROGRAMS[0]).is_some()).ok_or_else(|| {
             Error::failed("there is no finished build with these options")
                 .then("run `llama-overlay build` with the same options")
         })
     }
 
-    /// Brings the build up to date.
+    /// Brings the build up to date, with the four usual programs.
     pub fn build(&self, series: &Series, home: &Path) -> Result<Build> {
-        let patches = if self.stock { Vec::new() } else { series.select(self.only.as_deref())? };
-        let base = self.base.get(&home.join("bases"))?;
-        let plan = Plan::new(series, &patches, &base);
-        plan.require_fit(self.skip_unfit)?;
-        plan.failures.iter().for_each(|failure| eprintln!("skipped as unfit: {failure}"));
-        plan.left_out.iter().for_each(|case| eprintln!("left out: {}: {}", case.patch, case.reason));
-        plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        self.build_tools(&Tools::named(&PROGRAMS), series, home)
+    }
 
-        let folder = self.folder(home);
-        let lock = Lock::acquire(&folder)?;
+    /// Brings the build up to date, with `tools` and the programs that it has already.
+    pub fn build_tools(&self, tools: &Tools, series: &Series, home: &Path) -> Result<Build> {
+        let patches = if self.stock { Vec::new() } else { series.select(self.only.as_deref())? };
+        let base = self.base.with_diffs(&self.diffs, &home.join("bases"))?;
+        let plan = Plan::for_backend(series, &patches, &base, Some(self.backend));
+        plan.require_fit(self.skip_unfit)?;
+        plan.report();
+
         let patched = plan.files(plan.fitted.len());
         let tree = Tree::new(&base, &patched, home)?;
-        let arguments = cmake::arguments(self, self.base.commit(&base).as_deref());
-        let ids = plan.fitted.iter().map(|fitted| fitted.patch.id().to_owned());
-        let record = Record {
-            backend: self.backend,
-            gpu_targets: self.gpu_targets.clone(),
-            base: self.base.label(),
-            patches: ids.filter(|id| id != RUNTIME).collect(),
-            stock: self.stock,
-            series: digest_of(&patched),
-            digest: sha256_hex(format!("{}{arguments:?}", tree.digest()).as_bytes()),
-        };
-        let build = Build { folder, record };
+        let arguments = cmake::arguments(self, self.base.commit(&base.root).as_deref());
+        let digest = sha256_hex(format!("{}{arguments:?}", tree.digest()).as_bytes());
+        let build = Build { folder: self.folder(home), record: self.record(&plan, &patched, digest) };
         let (source, tree_record) = (build.tree(), build.folder.join(TREE_RECORD));
-        let update = tree.compare(&source, &tree_record)?;
-        if update.is_empty() && Build::open(&build.folder)?.is_some_and(|done| done.record == build.record) {
+        let is_recorded = || Build::open(&build.folder).map(|done| done.is_some_and(|it| it.record == build.record));
+        // A finished build needs no lock, which a read-only home could not give.
+        if is_recorded()? && build.has(tools) && tree.compare(&source, &tree_record)?.is_empty() {
             return Ok(build);
         }
-        let driver = cmake::Driver::new(self, &build.folder, &lock)?;
+
+        let lock = Lock::acquire(&build.folder)?;
+        let update = tree.compare(&source, &tree_record)?;
+        let is_current = update.is_empty() && is_recorded()?;
+        if is_current && build.has(tools) {
+            return Ok(build);
+        }
+        let mut driver = cmake::Driver::new(self, &build.folder, &lock)?;
         if !self.overwrite_edits {
             update.require_no_edits()?;
         } else if let Some(saved) = update.save_edits(&home.join("edits"))? {
             eprintln!("the files that were edited by hand are kept in {}", saved.display());
         }
+        // A mistyped tool must not cost a finished build its record.
+        if !is_current {
+            store::remove_file(&record_path(&build.folder))?;
+            update.apply()?;
+        }
+        driver.configure(&arguments)?;
+        let programs = cmake::programs(&build.folder)?;
+        let mut wanted = tools.choose(&programs)?;
+        wanted.extend(programs.into_iter().filter(|program| build.bin().join(program).exists()));
         store::remove_file(&record_path(&build.folder))?;
-        update.apply()?;
-        driver.run(&arguments)?;
+        if wanted.contains(PROGRAMS[0]) {
+            chat_page::provide(&mut driver, &build.folder, &self.cmake_args, &home.join("bases"))?;
+        }
+        driver.compile(&wanted)?;
         build.record.save(&record_path(&build.folder))?;
         Ok(build)
+    }
+
+    fn record(&self, plan: &Plan<'_>, patched: &Files, digest: String) -> Record {
+        let ids = plan.fitted.iter().map(|fitted| fitted.patch.id().to_owned());
+        let diffs = self.diffs.iter().map(|diff| format!(" + {}", diff.file_name().unwrap_or_default().display()));
+        Record {
+            backend: self.backend,
+            gpu_targets: self.gpu_targets.clone(),
+            base: self.base.label() + &diffs.collect::<String>(),
+            patches: ids.filter(|id| id != RUNTIME).collect(),
+            stock: self.stock,
+            series: digest_of(patched),
+            digest,
+        }
     }
 }
 

@@ -36,11 +36,11 @@ pub fn place<'a>(hook: &'a Hook, source: &Source<'a>) -> Result<Vec<Splice>, Mis
     if hook.anchor.as_ref().is_some_and(|anchor| !anchor.trim().is_empty() && source.words(anchor).is_empty()) {
         return Err("the anchor is only a comment, and comments are ignored".to_owned().into());
     }
-    if hook.if_present && hook.function.as_ref().is_some_and(|name| source.find(name, source.whole()).is_empty()) {
-        return Ok(Vec::new());
-    }
-    if let Some(required) = &hook.requires {
-        find_once(source, required, &[], "the file")?;
+    if let Some(required) = hook.requires.as_ref().filter(|text| source.find(text, source.whole()).is_empty()) {
+        return Err(Misfit {
+            reason: format!("`{required}`, which the hook's code relies on, is not in the file"),
+            nearest: nearest::diff(source, required, &[source.whole()]),
+        });
     }
     let scopes = scopes(source, hook.class.as_deref(), hook.function.as_deref()).map_err(|reason| Misfit {
         reason,
@@ -116,9 +116,13 @@ pub fn clash(a: &Splice, b: &Splice) -> bool {
     a.bytes.start < b.bytes.end && b.bytes.start < a.bytes.end
 }
 
-/// A hash of a function's tokens, which no change of layout or comments moves.
+/// A hash of the named code's tokens, which no change of layout or comments moves.
 pub fn fingerprint<'a>(of: &'a Fingerprint, source: &Source<'a>) -> Result<String, String> {
-    let scopes = scopes(source, of.class.as_deref(), Some(&of.function))?;
+    let definitions = |name: &'a str| {
+        let structs = |error| Some(source.classes(name)).filter(|found| !found.is_empty()).ok_or(error);
+        scopes(source, of.class.as_deref(), Some(name)).or_else(structs)
+    };
+    let scopes = of.names().map(definitions).collect::<Result<Vec<_>, _>>()?.concat();
     let words: Vec<_> =
         scopes.iter().flat_map(|scope| &source.tokens[scope.tokens()]).map(|token| token.text).collect();
     Ok(sha256_hex(words.join(" ").as_bytes())[..16].to_owned())

@@ -2,7 +2,6 @@
 
 mod options;
 
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,18 +10,19 @@ use lf_bench::tune::{Choice, Key};
 use lf_launch::drafts;
 use lf_launch::server_args::ServerArgs;
 use lf_models::gguf::Header;
-use lf_overlay::build::{Backend, Build};
+use lf_overlay::build::{Backend, Build, Tools};
 use lf_overlay::hardware::Hardware;
-use lf_overlay::{Context, Error, Result, store};
+use lf_overlay::{Error, Result, store};
 use lf_switches::{Layer, Settings};
 
 use super::switches::exported;
 use crate::app::{App, DEFAULT_MODEL, ModelArg};
 use crate::cli::ServeArgs;
 
-pub fn run(app: &App, args: ServeArgs) -> Result<()> {
+pub fn run(app: &App, mut args: ServeArgs) -> Result<()> {
     let mut profile = app.profile(&args.profile)?;
     app.settings(&profile.layers)?;
+    args.build.base.apply.splice(0..0, profile.diffs.drain(..));
     let options = app.build_options(&args.build)?;
     let mut server_args = ServerArgs(profile.server_args.iter().map(Into::into).chain(args.server_args).collect());
     let usual_model = (!server_args.choose_a_model()).then(|| profile.model.take().unwrap_or(DEFAULT_MODEL.into()));
@@ -33,7 +33,7 @@ pub fn run(app: &App, args: ServeArgs) -> Result<()> {
     let drafter = choose("draft model", args.draft, &server_args, "-md", is_local[1])?;
     server_args.require_free_port(None)?;
 
-    let build = app.build(&options)?;
+    let build = app.build_tools(&options, &Tools::named(&["server"]))?;
     store::note_use(&build.folder);
     let mut make = |model: Option<ModelArg>, option: &str| {
         let Some(path) = model.map(|model| app.model(&model, &options)).transpose()? else { return Ok(None) };
@@ -65,8 +65,7 @@ pub fn run(app: &App, args: ServeArgs) -> Result<()> {
     if build.record.backend == Backend::Hip && std::env::var_os("HSA_USERPTR_FOR_PAGED_MEM").is_none() {
         command.env("HSA_USERPTR_FOR_PAGED_MEM", "0");
     }
-    // The server takes this process's place, so signals reach it and its exit status is ours.
-    Err(command.exec()).at("run", &server)
+    crate::os::replace_process(&mut command)
 }
 
 /// The model that was `given` to `serve`, or else the file or name in the server's `option`.

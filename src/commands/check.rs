@@ -1,0 +1,40 @@
+//! `check`.
+
+use lf_overlay::plan::Plan;
+use lf_overlay::series::Series;
+use lf_overlay::{Error, Result};
+use serde_json::json;
+
+use super::print_json;
+use crate::app::App;
+use crate::cli::{BackendArg, BaseArg};
+
+pub fn run(app: &App, base: &BaseArg, backend: Option<BackendArg>, json: bool) -> Result<()> {
+    // Placing hooks runs none of a checkout's code, so an installed tool can do it for a patch that it does not know.
+    let of_checkout = app.changed_checkout()?.map(|(root, files)| {
+        eprintln!("checking the series of the checkout {}, which differs from this tool's own", root.display());
+        Series::parse(files)
+    });
+    let of_checkout = of_checkout.transpose()?;
+    let series = of_checkout.as_ref().unwrap_or(&app.series);
+    let plan = Plan::for_backend(series, &series.select(None)?, &app.base(base)?, backend.map(Into::into));
+    if json {
+        print_json(&json!({
+            "failures": plan.failures, "warnings": plan.warnings, "left_out": plan.left_out,
+            "not_needed": plan.not_needed, "patches": plan.outcomes,
+        }));
+    } else {
+        let kinds = [("does not fit", &plan.failures), ("warning", &plan.warnings), ("not needed", &plan.not_needed)];
+        for (kind, findings) in kinds {
+            findings.iter().for_each(|finding| println!("{kind}: {finding}"));
+        }
+        if plan.failures.is_empty() {
+            println!("all {} hooks fit", plan.fitted.iter().map(|fitted| fitted.hooks).sum::<usize>());
+        }
+        plan.outcomes.iter().for_each(|outcome| println!("{outcome}"));
+    }
+    if plan.failures.is_empty() {
+        return Ok(());
+    }
+    Err(Error::failed(format!("hooks that do not fit: {}", plan.failures.len())).then(plan.advice()))
+}

@@ -10,7 +10,7 @@ use ggml_sys::*;
 use lf_kernels::matmul::WeightType;
 use lf_oracle::attention::{Case, Shape, relative_error};
 use lf_oracle::matmul::{self, Weights, random_values, type_id};
-use lf_oracle::{Ggml, Graph};
+use lf_oracle::{Ggml, Graph, delta_net};
 
 struct Patched {
     ggml: Ggml,
@@ -65,21 +65,21 @@ fn ops_are_computed_or_declined() {
     attention(&patched, &mut random);
     matmuls(&patched, &mut random);
     odd_matmuls(&patched, &mut random);
+    experts(&patched, &mut random);
+    delta_net(&patched, &mut random);
 }
 
 fn attention(patched: &Patched, random: &mut Rng) {
     let plain = |head_size, cache, tokens| Shape::causal(head_size, cache, [2, 2], tokens, 200);
     let mut cases = vec![
-        (Shape { max_bias: 8.0, ..plain(64, GGML_TYPE_Q8_0, 3) }, "0009", Err("alibi")),
-        (plain(72, GGML_TYPE_F16, 3), "0009", Err("head_size")),
-        (plain(512, GGML_TYPE_Q8_0, 40), "0002", Err("head_size")),
-        (plain(64, GGML_TYPE_Q4_0, 1), "0009", Err("kv_type")),
-        (plain(64, GGML_TYPE_F16, 32), "0002", Err("kv_type")),
+        (Shape { max_bias: 8.0, ..plain(64, GGML_TYPE_Q8_0, 3) }, "0009", Ok(1)),
+        (plain(68, GGML_TYPE_F16, 3), "0009", Err("head_size")),
+        (plain(2048, GGML_TYPE_Q8_0, 40), "0002", Err("head_size")),
+        (plain(256, GGML_TYPE_Q6_K, 1), "0009", Err("kv_type")),
+        (plain(256, GGML_TYPE_Q6_K, 32), "0002", Err("kv_type")),
     ];
     for tokens in [1, 2, 16, 31, 32, 75].repeat(8) {
-        let shape = Shape::random(random, tokens);
-        let is_covered = tokens < 32 || shape.types == [GGML_TYPE_Q8_0; 2];
-        cases.push((shape, if tokens < 32 { "0009" } else { "0002" }, if is_covered { Ok(1) } else { Err("kv_type") }));
+        cases.push((Shape::random_for_cpu(random, tokens), if tokens < 32 { "0009" } else { "0002" }, Ok(1)));
     }
     for (shape, id, outcome) in cases {
         let (case, mut graph) = (Case::new(&patched.ggml, random, shape), Graph::new(&patched.ggml));
@@ -129,7 +129,7 @@ fn odd_matmuls(patched: &Patched, random: &mut Rng) {
         (graph.input(kind, shape, &bytes), graph, ggml.dequantize(kind, &bytes))
     };
 
-    let (tensor, mut graph, exact) = with(GGML_TYPE_Q5_0, [256, 16, 1, 1]);
+    let (tensor, mut graph, exact) = with(GGML_TYPE_NVFP4, [256, 16, 1, 1]);
     let input = graph.input(GGML_TYPE_F32, [256, 64, 1, 1], &values);
     let node = matmul::product(&mut graph, tensor, input);
     patched.compute(&mut graph, 2, "0001", Err("weight_type"));
@@ -138,7 +138,7 @@ fn odd_matmuls(patched: &Patched, random: &mut Rng) {
     let (tensor, mut graph, exact) = with(GGML_TYPE_Q8_0, [256, 8, 2, 1]);
     let input = graph.input(GGML_TYPE_F32, [256, 32, 2, 1], &values);
     let node = matmul::product(&mut graph, tensor, input);
-    patched.compute(&mut graph, 2, "0001", Err("not_dense"));
+    patched.compute(&mut graph, 2, "0001", Ok(1));
     let wanted = exact
         .chunks(8 * 256)
         .zip(values.chunks(32 * 256))
@@ -149,13 +149,19 @@ fn odd_matmuls(patched: &Patched, random: &mut Rng) {
     let input = graph.input(GGML_TYPE_F32, [256, 32, 2, 1], &values);
     let permuted = unsafe { api.ggml_permute(graph.context, input, 0, 2, 1, 3) };
     let node = matmul::product(&mut graph, tensor, permuted);
-    patched.compute(&mut graph, 2, "0001", Err("\"input\""));
+    patched.compute(&mut graph, 2, "0001", Ok(1));
     let reordered: Vec<f32> =
         (0..64).flat_map(|token| values[(token % 2 * 32 + token / 2) * 256..][..256].to_vec()).collect();
     assert_product(&graph, node, &exact, &reordered, 256);
 
+    let (tensor, mut graph, _) = with(GGML_TYPE_Q8_0, [256, 8, 2, 1]);
+    let view = unsafe { api.ggml_permute(graph.context, tensor, 0, 2, 1, 3) };
+    let input = graph.input(GGML_TYPE_F32, [256, 8, 8, 1], &values);
+    matmul::product(&mut graph, view, input);
+    patched.compute(&mut graph, 2, "0001", Err("not_dense"));
+
     // A type with no kernel still gives a token the same bits in any batch.
-    for kind in [GGML_TYPE_Q5_0, GGML_TYPE_Q3_K, GGML_TYPE_F16] {
+    for kind in [GGML_TYPE_NVFP4, GGML_TYPE_F8_E4M3] {
         let [alone, together] = [1, 9].map(|tokens| {
             let (tensor, mut graph, _) = with(kind, [256, 16, 1, 1]);
             let input = graph.input(GGML_TYPE_F32, [256, tokens, 1, 1], &values[..256 * tokens]);
@@ -164,5 +170,52 @@ fn odd_matmuls(patched: &Patched, random: &mut Rng) {
             graph.read::<u32>(node)
         });
         assert_eq!(alone, together[..16]);
+    }
+}
+
+fn experts(patched: &Patched, random: &mut Rng) {
+    for (kind, tokens) in [WeightType::Q4_K, WeightType::MXFP4, WeightType::IQ2_S, WeightType::BF16].into_iter().zip([1, 8, 40, 3]) {
+        let (mut graph, values) = (Graph::new(&patched.ggml), random_values(random, tokens * 256));
+        let ids: Vec<i32> = (0..2 * tokens).map(|_| random.i32(-1..5)).collect();
+        let (input, id_tensor) =
+            (graph.input(GGML_TYPE_F32, [256, 1, tokens, 1], &values), graph.input(GGML_TYPE_I32, [2, tokens, 1, 1], &ids));
+        let gate_and_up = [true, false].map(|repack| {
+            let (weights, shape) = (Weights::random(random, kind, 5 * 24, 256), [256, 24, 5, 1]);
+            let tensor = match weights.interleaved(&patched.ggml).filter(|_| repack) {
+                Some(_) => graph.repacked(kind.id(), shape, &weights.bytes),
+                None => graph.input(kind.id(), shape, &weights.bytes),
+            };
+            (graph.output(unsafe { patched.ggml.api.ggml_mul_mat_id(graph.context, tensor, input, id_tensor) }), weights)
+        });
+        patched.compute(&mut graph, 3, "0016", Ok(2));
+        for (node, weights) in gate_and_up {
+            let all = matmul::reference(&patched.ggml.dequantize(kind.id(), &weights.bytes), &values, 256);
+            let wanted = |at: usize| usize::try_from(ids[at / 24]).map_or(0.0, |id| all[(at / 48 * 5 + id) * 24 + at % 24].0);
+            assert!(relative_error(&graph.read(node), &(0..tokens * 48).map(wanted).collect::<Vec<_>>()) < 5e-4, "{kind:?}");
+        }
+    }
+}
+
+fn delta_net(patched: &Patched, random: &mut Rng) {
+    for size in [24, 16, 48, 128] {
+        let (case, mut graph) = (delta_net::Case::random(random, size), Graph::new(&patched.ggml));
+        let node = case.node(&mut graph);
+        patched.compute(&mut graph, 3, "0018", if size == 24 { Err("head_size") } else { Ok(1) });
+        let wanted = case.reference();
+        assert!(relative_error(&graph.read(node)[..wanted.len()], &wanted) < 1e-10, "size {size}");
+    }
+    for (taps, channels, tokens) in [(4, 48, 1), (4, 160, 37), (3, 48, 5), (4, 40, 5)] {
+        let (mut graph, times) = (Graph::new(&patched.ggml), tokens + taps - 1);
+        let (values, weights) = (random_values(random, 2 * channels * times), random_values(random, channels * taps));
+        let input = graph.input(GGML_TYPE_F32, [times, channels, 2, 1], &values);
+        let kernel = graph.input(GGML_TYPE_F32, [taps, channels, 1, 1], &weights);
+        let node = graph.output(unsafe { patched.ggml.api.ggml_ssm_conv(graph.context, input, kernel) });
+        patched.compute(&mut graph, 3, "0018", if taps == 4 && channels != 40 { Ok(1) } else { Err("convolution") });
+        let wanted = |at: usize| {
+            let (channel, token, sequence) = (at % channels, at / channels % tokens, at / channels / tokens);
+            let window = &values[(sequence * channels + channel) * times + token..][..taps];
+            matmul::reference(window, &weights[channel * taps..][..taps], taps)[0].0
+        };
+        assert!(relative_error(&graph.read(node), &(0..2 * tokens * channels).map(wanted).collect::<Vec<_>>()) < 1e-12);
     }
 }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use ggml_sys::*;
 use half::f16;
 use lf_kernels::Isa;
-use lf_kernels::attention::{Attention, Cache, CacheType, Problem, Rows, Split};
+use lf_kernels::attention::{Attention, Cache, CacheType, Order, Problem, Rows, Split};
 
 use crate::matmul::random_values;
 use crate::{Ggml, Graph, run_team};
@@ -83,6 +83,21 @@ impl Shape {
         }
     }
 
+    /// With all that the CPU takes beyond [`Self::random`]: any cache type, more head sizes, and ALiBi.
+    pub fn random_for_cpu(random: &mut Rng, tokens: usize) -> Self {
+        let mut shape = Self::random(random, tokens);
+        if random.u8(..5) == 0 {
+            shape.head_sizes = [[72, 72], [40, 8], [576, 512], [512, 512]][random.usize(..4)];
+            shape.kv_heads = 1;
+        }
+        shape.types = shape.head_sizes.map(|size| {
+            let kinds: Vec<_> = CacheType::ALL.into_iter().filter(|kind| kind.takes_head_size(size)).collect();
+            kinds[random.usize(..kinds.len())].id()
+        });
+        shape.max_bias = if shape.mask == Mask::Ragged && random.bool() { 8.0 } else { 0.0 };
+        shape
+    }
+
     pub fn heads(&self) -> usize {
         self.kv_heads * self.group
     }
@@ -109,6 +124,8 @@ pub struct Case {
     pub mask: Vec<f16>,
     pub kv_rows: Vec<i32>,
     pub sinks: Vec<f32>,
+    /// Each column's position key, and each token's owner.
+    pub positions: Option<(Vec<u64>, Vec<i32>)>,
 }
 
 impl Case {
@@ -150,6 +167,7 @@ impl Case {
             caches,
             mask,
             kv_rows,
+            positions: None,
             sinks: random_values(random, shape.heads()).iter().map(|value| 5.0 * value).collect(),
         }
     }
@@ -189,16 +207,17 @@ impl Case {
     }
 
     pub fn ours(&self, split: Split, threads: usize, repeats: u64) -> Vec<f32> {
+        self.ours_on(Isa::choose("auto").expect("this CPU has kernels"), split, threads, repeats)
+    }
+
+    pub fn ours_on(&self, isa: Isa, split: Split, threads: usize, repeats: u64) -> Vec<f32> {
         let shape = self.shape;
         let by_heads = |data: *const u8, row: usize, heads: usize, count: usize| Rows {
             data,
             strides: [row * heads, row, row * heads * count],
         };
         let [k, v] = [0, 1].map(|side| {
-            let (kind, head_size) = (
-                if shape.types[side] == GGML_TYPE_Q8_0 { CacheType::Q8_0 } else { CacheType::F16 },
-                shape.head_sizes[side],
-            );
+            let (kind, head_size) = (CacheType::from_id(shape.types[side]).expect("it has a kernel"), shape.head_sizes[side]);
             Cache {
                 rows: by_heads(self.caches[side].as_ptr(), kind.row_bytes(head_size), shape.kv_heads, shape.cells()),
                 kind,
@@ -224,11 +243,17 @@ impl Case {
             kv_sequences: shape.kv_sequences(),
             scale: shape.scale(),
             softcap: shape.softcap,
+            max_bias: shape.max_bias,
         };
-        let kernel = Attention::new(Isa::Avx2).expect("this CPU has AVX2");
+        let order = match &self.positions {
+            // SAFETY: the mask was made for this shape.
+            Some((keys, owners)) => unsafe { Order::by_positions(&problem, keys, owners) },
+            None => Order::by_columns(&problem),
+        };
+        let kernel = Attention::new(isa).expect("this CPU has the instructions");
         // SAFETY: the buffers were made for these shapes.
         run_team(threads, kernel.work_size(&problem, split, threads), repeats, |team| unsafe {
-            kernel.run(&problem, split, team)
+            kernel.run(&problem, &order, split, team)
         });
         out
     }

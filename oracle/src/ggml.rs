@@ -35,7 +35,9 @@ impl Ggml {
         let api = unsafe { GgmlApi::new(bin.join("libggml.so")) }.expect("libggml loads");
         // SAFETY: the callback has the type that ggml.h asks for.
         unsafe { api.ggml_log_set(Some(log_errors), std::ptr::null_mut()) };
-        Self { api }
+        let ggml = Self { api };
+        lf_kernels::learn_codebooks(&|kind, block, values| values.copy_from_slice(&ggml.dequantize(kind, block)));
+        ggml
     }
 
     pub fn row_bytes(&self, kind: ggml_type, columns: usize) -> usize {
@@ -62,11 +64,14 @@ impl Ggml {
     }
 
     pub fn dequantize(&self, kind: ggml_type, bytes: &[u8]) -> Vec<f32> {
+        if kind == GGML_TYPE_F32 {
+            return bytes.as_chunks().0.iter().map(|four| f32::from_le_bytes(*four)).collect();
+        }
         // SAFETY: the output has room for every block.
         unsafe {
             let traits = *self.api.ggml_get_type_traits(kind);
             let mut values = vec![0.0; bytes.len() / traits.type_size * traits.blck_size as usize];
-            traits.to_float.expect("the type is not f32")(
+            traits.to_float.expect("the type holds floats")(
                 bytes.as_ptr().cast(),
                 values.as_mut_ptr(),
                 values.len() as i64,

@@ -1,6 +1,7 @@
 //! The base's own ggml, as the judge in kernel tests and the rival in kernel benches.
 
 pub mod attention;
+pub mod delta_net;
 mod ggml;
 pub mod matmul;
 mod threads;
@@ -11,6 +12,7 @@ pub use threads::run_team;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use lf_kernels::Isa;
 use lf_overlay::base::BaseSpec;
 
 #[cfg(target_arch = "x86_64")]
@@ -22,6 +24,13 @@ pub const TARGET: &str = "aarch64-unknown-linux-gnu";
 pub fn home() -> PathBuf {
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in the checkout");
     std::env::var_os("LLAMA_OVERLAY_HOME").map_or_else(|| checkout.join("target/test-home"), PathBuf::from)
+}
+
+/// Those that this CPU can run.
+pub fn instruction_sets() -> Vec<Isa> {
+    let present: Vec<_> = Isa::ALL.into_iter().filter(|isa| isa.is_present()).collect();
+    assert!(!present.is_empty(), "this CPU has no kernels to test");
+    present
 }
 
 /// The pinned base.

@@ -8,16 +8,7 @@ use lf_kernels::matmul::{Input, Layout, Matmul, Member, WeightType};
 use crate::{Ggml, Graph, run_team};
 
 pub fn type_id(kind: WeightType) -> ggml_type {
-    match kind {
-        WeightType::Q4_K => GGML_TYPE_Q4_K,
-        WeightType::Q5_K => GGML_TYPE_Q5_K,
-        WeightType::Q6_K => GGML_TYPE_Q6_K,
-        WeightType::Q8_0 => GGML_TYPE_Q8_0,
-        WeightType::Q4_0 => GGML_TYPE_Q4_0,
-        WeightType::IQ4_NL => GGML_TYPE_IQ4_NL,
-        WeightType::IQ4_XS => GGML_TYPE_IQ4_XS,
-        WeightType::MXFP4 => GGML_TYPE_MXFP4,
-    }
+    kind.id()
 }
 
 pub fn random_values(random: &mut Rng, count: usize) -> Vec<f32> {
@@ -43,17 +34,21 @@ impl Weights {
         mut scale: impl FnMut() -> f32,
     ) -> Self {
         let mut bytes: Vec<u8> = (0..rows * kind.row_bytes(columns)).map(|_| byte()).collect();
-        let offsets: &[usize] = match kind {
-            WeightType::Q4_K | WeightType::Q5_K => &[0, 2],
-            WeightType::Q6_K => &[208],
-            _ => &[0],
-        };
+        let as_f16 = |scale: f32| half::f16::from_f32(scale).to_bits();
         for block in bytes.chunks_mut(kind.block().1) {
-            for offset in offsets {
-                match kind {
-                    WeightType::MXFP4 => block[0] = (scale().to_bits() >> 23) as u8,
-                    _ => block[*offset..][..2].copy_from_slice(&half::f16::from_f32(scale()).to_le_bytes()),
+            for offset in kind.f16_offsets() {
+                block[*offset..][..2].copy_from_slice(&as_f16(scale()).to_le_bytes());
+            }
+            // These types keep their scales in other ways.
+            match kind {
+                WeightType::F32 => block.copy_from_slice(&scale().to_le_bytes()),
+                WeightType::BF16 => block.copy_from_slice(&scale().to_le_bytes()[2..]),
+                WeightType::MXFP4 => block[0] = (scale().to_bits() >> 23) as u8,
+                WeightType::IQ1_M => {
+                    let bits = as_f16(scale());
+                    (0..4).for_each(|at| block[49 + 2 * at] = block[49 + 2 * at] & 0x0f | ((bits >> (4 * at)) as u8) << 4);
                 }
+                _ => {}
             }
         }
         Self { kind, layout: Layout::Rows, rows, columns, bytes }
@@ -86,19 +81,26 @@ pub fn reference(weights: &[f32], input: &[f32], columns: usize) -> Vec<(f64, f6
 /// Our kernel's product for each member of a group.
 pub fn ours(isa: Isa, group: &[&Weights], input: &[f32], threads: usize, repeats: u64) -> Vec<Vec<f32>> {
     let columns = group[0].columns;
-    let input = Input { data: input.as_ptr(), columns, tokens: input.len() / columns };
-    let mut outputs: Vec<_> = group.iter().map(|weights| vec![f32::NAN; weights.rows * input.tokens]).collect();
+    ours_routed(isa, group, &Input::dense(input.as_ptr(), columns, input.len() / columns), threads, repeats)
+}
+
+/// The same where the rows of each member are those of all the matrices that the input's routing names.
+pub fn ours_routed(isa: Isa, group: &[&Weights], input: &Input, threads: usize, repeats: u64) -> Vec<Vec<f32>> {
+    // Loading it teaches the kernels their codebooks.
+    Ggml::stock();
+    let rows = |weights: &Weights| weights.rows / input.routing.matrices();
+    let mut outputs: Vec<_> = group.iter().map(|weights| vec![f32::NAN; rows(weights) * input.products()]).collect();
     let member = |(weights, out): (&&Weights, &mut Vec<f32>)| Member {
         weights: weights.bytes.as_ptr(),
         kind: weights.kind,
         layout: weights.layout,
-        rows: weights.rows,
+        rows: rows(weights),
         out: out.as_mut_ptr(),
     };
     let members: Vec<_> = group.iter().zip(&mut outputs).map(member).collect();
     let kernel = Matmul::new(isa).expect("this CPU has the instructions");
     // SAFETY: the buffers were made for these shapes.
-    run_team(threads, kernel.work_size(&input, threads), repeats, |team| unsafe { kernel.run(&members, &input, team) });
+    run_team(threads, kernel.work_size(group[0].kind, input, threads), repeats, |team| unsafe { kernel.run(&members, input, team) });
     outputs
 }
 

@@ -1,11 +1,9 @@
-#![cfg(target_arch = "x86_64")]
-
 use fastrand::Rng;
 use ggml_sys::{GGML_TYPE_F16, GGML_TYPE_Q8_0};
 use half::f16;
-use lf_kernels::attention::Split;
+use lf_kernels::attention::{CacheType, Split};
 use lf_oracle::attention::{Case, Mask, Shape, relative_error};
-use lf_oracle::{Ggml, Graph};
+use lf_oracle::{Ggml, Graph, instruction_sets};
 
 /// 16-bit queries and weights give errors of about 1e-4, whose square this bounds. The base's own tests allow 5e-4.
 const TOLERANCE: f64 = 1e-6;
@@ -18,7 +16,7 @@ fn bits(values: &[f32]) -> Vec<u32> {
 fn the_reference_agrees_with_the_base() {
     let (ggml, mut random) = (Ggml::stock(), Rng::with_seed(1));
     for _ in 0..30 {
-        let shape = Shape::random(&mut random, 5);
+        let shape = Shape::random_for_cpu(&mut random, 5);
         let case = Case::new(ggml, &mut random, shape);
         let mut graph = Graph::new(ggml);
         let node = case.node(&mut graph);
@@ -33,9 +31,13 @@ fn random_shapes_match_the_reference() {
     for round in 0..240 {
         let (split, tokens) =
             if round % 4 == 0 { (Split::Rows, random.usize(1..100)) } else { (Split::Columns, random.usize(1..32)) };
-        let shape = Shape::random(&mut random, tokens);
+        let shape = Shape::random_for_cpu(&mut random, tokens);
         let case = Case::new(ggml, &mut random, shape);
-        let error = relative_error(&case.ours(split, [1, 2, 3, 16][random.usize(..4)], 1), &case.reference(ggml));
+        let found = case.ours(split, [1, 2, 3, 16][random.usize(..4)], 1);
+        for isa in instruction_sets() {
+            assert!(bits(&case.ours_on(isa, Split::Rows, 1, 1)) == bits(&found), "{isa:?} {shape:?}");
+        }
+        let error = relative_error(&found, &case.reference(ggml));
         assert!(error < TOLERANCE, "{error:e} for {split:?} {shape:?}");
     }
 }
@@ -74,12 +76,12 @@ fn as_decoded(batch: &Case, token: usize, padding: usize) -> Case {
 fn a_row_depends_on_neither_the_other_rows_the_padding_nor_the_threads() {
     let (ggml, mut random) = (Ggml::stock(), Rng::with_seed(4));
     for round in 0..60 {
-        let tokens = random.usize(2..32);
+        let tokens = random.usize(2..70);
         let mask = Mask::Window(if round % 3 == 0 { 150 } else { usize::MAX });
         let columns = tokens + [random.usize(..300), 250, 2040, random.usize(..3000)][round % 4];
-        let shape = Shape { sequences: 1, kv_rows: false, mask, columns, ..Shape::random(&mut random, tokens) };
+        let shape = Shape { sequences: 1, kv_rows: false, mask, columns, ..Shape::random_for_cpu(&mut random, tokens) };
         let batch = Case::new(ggml, &mut random, shape);
-        let verified = batch.ours(Split::Columns, 2, 1);
+        let verified = batch.ours([Split::Rows, Split::Columns][round % 2], 2, 1);
         for token in [0, random.usize(..tokens), tokens - 1] {
             let decoded = as_decoded(&batch, token, random.usize(..600)).ours(Split::Columns, [1, 3, 16][round % 3], 1);
             assert!(
@@ -114,5 +116,64 @@ fn a_nan_that_a_row_sees_reaches_its_result() {
             None => case.q[5] = f32::NAN,
         }
         assert!(case.ours(Split::Columns, 2, 1)[0].is_nan(), "type {cache}, place {place}");
+    }
+}
+
+/// Two clients' cells, shuffled into one cache, and their tokens in one batch.
+fn shared(clients: [&Case; 2], random: &mut Rng) -> Case {
+    let mut places: Vec<_> = (0..2).flat_map(|client| (0..clients[client].shape.columns).map(move |at| (client, at))).collect();
+    // Some tiles stay whole, and others are scattered.
+    let kept = random.usize(..places.len());
+    random.shuffle(&mut places[kept..]);
+    let owners: Vec<i32> = (0..2).flat_map(|client| vec![client as i32; clients[client].shape.tokens]).collect();
+    let mut case = clients[0].clone();
+    case.shape = Shape { tokens: owners.len(), columns: places.len(), ..case.shape };
+    case.q.extend(&clients[1].q);
+    case.caches = [0, 1].map(|side| {
+        let bytes = clients[0].caches[side].len() / clients[0].shape.columns;
+        places.iter().flat_map(|(client, at)| &clients[*client].caches[side][at * bytes..][..bytes]).copied().collect()
+    });
+    case.mask.clear();
+    for (owner, client) in clients.iter().enumerate() {
+        for row in client.mask.chunks(client.shape.columns) {
+            case.mask.extend(places.iter().map(|(client, at)| if *client == owner { row[*at] } else { f16::NEG_INFINITY }));
+        }
+    }
+    case.positions = Some((places.iter().map(|(_, at)| (*at as u64) << 32).collect(), owners));
+    case
+}
+
+#[test]
+fn a_row_depends_on_neither_the_other_clients_nor_where_its_cells_lie() {
+    let (ggml, mut random) = (Ggml::stock(), Rng::with_seed(7));
+    for round in 0..40 {
+        let mask = Mask::Window([150, usize::MAX][round % 2]);
+        let shape = Shape { sequences: 1, kv_rows: false, mask, ..Shape::random_for_cpu(&mut random, 1) };
+        let [first, mut second] = [(); 2].map(|()| {
+            let shape = Shape { tokens: random.usize(1..40), columns: random.usize(40..900), ..shape };
+            Case::new(ggml, &mut random, shape)
+        });
+        second.sinks.clone_from(&first.sinks);
+        let alone = [first.ours(Split::Rows, 1, 1), second.ours(Split::Rows, 1, 1)].concat();
+        let together = shared([&first, &second], &mut random).ours(Split::Columns, [1, 2, 16][round % 3], 1);
+        assert!(bits(&together) == bits(&alone), "{shape:?}");
+    }
+}
+
+#[test]
+fn a_value_that_a_row_does_not_see_never_reaches_it() {
+    let (ggml, mut random) = (Ggml::stock(), Rng::with_seed(8));
+    for (kind, side) in CacheType::ALL.into_iter().flat_map(|kind| [(kind, 0), (kind, 1)]) {
+        // All ones are NaN in every type, and 0x7c00 is an infinite f16 scale or value.
+        for (tokens, poison) in [(3, [0xff, 0xff]), (40, [0xff, 0xff]), (40, [0x00, 0x7c])] {
+            let mut case = Case::new(ggml, &mut random, Shape::causal(64, kind.id(), [1, 2], tokens, 200));
+            let clean = case.ours(Split::Rows, 2, 1);
+            // Only the last two tokens see this cell.
+            let cell = case.caches[side].chunks_mut(kind.row_bytes(64)).nth(198).unwrap();
+            cell.iter_mut().zip(poison.into_iter().cycle()).for_each(|(byte, poison)| *byte = poison);
+            let (found, untouched) = (case.ours(Split::Rows, 2, 1), (tokens - 2) * 2 * 64);
+            assert!(bits(&found[..untouched]) == bits(&clean[..untouched]), "{kind:?}, side {side}, {tokens} tokens");
+            assert!(poison[0] == 0 || found[untouched..].iter().all(|value| value.is_nan()), "{kind:?}, side {side}");
+        }
     }
 }

@@ -1,15 +1,10 @@
 use fastrand::Rng;
-use lf_kernels::Isa;
-use lf_kernels::matmul::WeightType;
-use lf_oracle::Ggml;
+use lf_kernels::matmul::{Input, Routing, WeightType};
 use lf_oracle::attention::relative_error;
-use lf_oracle::matmul::{Weights, ours, random_values, reference, type_id};
+use lf_oracle::{Ggml, instruction_sets};
+use lf_oracle::matmul::{Weights, ours, ours_routed, random_values, reference, type_id};
 
-fn instruction_sets() -> Vec<Isa> {
-    let present: Vec<_> = Isa::ALL.into_iter().filter(|isa| isa.is_present()).collect();
-    assert!(!present.is_empty(), "this CPU has no kernels to test");
-    present
-}
+const TYPES: usize = WeightType::ALL.len();
 
 fn exact(weights: &Weights, input: &[f32]) -> Vec<(f64, f64)> {
     reference(&Ggml::stock().dequantize(type_id(weights.kind), &weights.bytes), input, weights.columns)
@@ -38,21 +33,21 @@ fn random_shape(random: &mut Rng, kind: WeightType) -> (usize, usize) {
 #[test]
 fn whole_number_inputs_give_the_exact_product() {
     let mut random = Rng::with_seed(1);
-    for (round, kind) in WeightType::ALL.into_iter().cycle().take(160).enumerate() {
+    for (round, kind) in WeightType::ALL.into_iter().cycle().take(20 * TYPES).enumerate() {
         let (rows, columns) = random_shape(&mut random, kind);
-        let tokens = match round {
-            ..8 => 515,
-            8..48 => 1,
+        let tokens = match () {
+            _ if round < TYPES => 515,
+            _ if round < 9 * TYPES => 1 + round / TYPES % 2,
             _ => random.usize(1..70),
         };
         // Each block reaches 127 in a pair of its own and no other pair passes it, so every scale is a power of two.
-        let value = |index: usize| match index % 32 {
+        let value = |index: usize| match index % columns % 32 {
             0 => 127.0,
             1 => 0.0,
             _ => f32::from(random.i8(-63..=63)),
         } / (1 << (index / columns % 5)) as f32;
         let input: Vec<f32> = (0..tokens * columns).map(value).collect();
-        assert_exact(&Weights::random(&mut random, kind, rows, columns), &input, [1, 2, 3, 16][round / 8 % 4]);
+        assert_exact(&Weights::random(&mut random, kind, rows, columns), &input, [1, 2, 3, 16][round / TYPES % 4]);
     }
 }
 
@@ -110,7 +105,8 @@ fn real_valued_inputs_round_about_as_finely_as_in_the_base() {
         );
         // Bounding a pair's sum widens the step by up to the square root of 2 on such data.
         let allowed = if kind.shares_input(WeightType::Q8_0) { 2.0 } else { 1.05 };
-        assert!(found < allowed * stock, "{kind:?}: {found:e} against {stock:e}");
+        // With F32 weights neither rounds the input, and what is left is the order of the sums.
+        assert!(found < (allowed * stock).max(1e-12), "{kind:?}: {found:e} against {stock:e}");
     }
 }
 
@@ -118,7 +114,7 @@ fn real_valued_inputs_round_about_as_finely_as_in_the_base() {
 fn a_token_has_the_same_bits_in_any_batch_group_layout_thread_count_and_instruction_set() {
     let mut random = Rng::with_seed(3);
     let sets = instruction_sets();
-    for (round, kind) in WeightType::ALL.into_iter().cycle().take(64).enumerate() {
+    for (round, kind) in WeightType::ALL.into_iter().cycle().take(8 * TYPES).enumerate() {
         let ((rows, _), columns, tokens) = (random_shape(&mut random, kind), 512, random.usize(2..70));
         let partner = WeightType::ALL.into_iter().rfind(|other| other.shares_input(kind)).unwrap();
         let (weights, other) =
@@ -127,6 +123,8 @@ fn a_token_has_the_same_bits_in_any_batch_group_layout_thread_count_and_instruct
         let repacked = weights.interleaved(Ggml::stock()).unwrap_or(weights.clone());
         let batch = ours(sets[round % sets.len()], &[&other, &repacked, &other], &input, [2, 3, 16][round % 3], 1);
         for token in [0, random.usize(..tokens), tokens - 1] {
+            let pair = ours(sets[0], &[&repacked], &input[..2 * columns], 1, 1);
+            assert!(pair[0].iter().zip(&batch[1]).all(|(a, b)| a.to_bits() == b.to_bits()), "two tokens of {kind:?}");
             for (alone, together) in [(&weights, &batch[1]), (&repacked, &batch[1]), (&other, &batch[2])] {
                 let found = &ours(sets[0], &[alone], &input[token * columns..][..columns], 1, 1)[0];
                 assert!(
@@ -147,5 +145,63 @@ fn zeros_give_zero_and_a_nan_stays_in_its_own_token() {
         let out = &ours(instruction_sets()[0], &[&Weights::random(&mut random, kind, 8, 256)], &input, 1, 1)[0];
         assert!(out[..8].iter().all(|value| *value == 0.0) && out[8..16].iter().all(|value| value.is_nan()));
         assert!(out[16..].iter().all(|value| value.is_finite()));
+    }
+}
+
+/// Checks each product against its matrix alone, bit for bit. `routes` has each one's matrix, if any, and input row.
+fn assert_routed(weights: &Weights, values: &[f32], input: &Input, routes: &[(Option<usize>, usize)], threads: usize) {
+    let (isa, rows) = (instruction_sets()[0], weights.rows / input.routing.matrices());
+    let dense = &ours(isa, &[weights], values, 1, 1)[0];
+    let product = |&(matrix, row): &(Option<usize>, usize)| {
+        matrix.map_or(vec![0.0; rows], |matrix| dense[row * weights.rows + matrix * rows..][..rows].to_vec())
+    };
+    let wanted: Vec<f32> = routes.iter().flat_map(product).collect();
+    let repacked = weights.interleaved(Ggml::stock()).filter(|_| rows.is_multiple_of(8)).unwrap_or(weights.clone());
+    for found in ours_routed(isa, &[weights, &repacked], input, threads, 1) {
+        assert!(found == wanted, "{:?}, {input:?}", weights.kind);
+    }
+}
+
+#[test]
+fn an_expert_gives_a_token_the_bits_of_a_dense_matmul() {
+    let mut random = Rng::with_seed(5);
+    for (round, kind) in WeightType::ALL.into_iter().cycle().take(4 * TYPES).enumerate() {
+        let ((rows, columns), experts) = (random_shape(&mut random, kind), random.usize(1..7));
+        let (used, tokens) = (random.usize(1..5), [1, 8, 70, 300][round / TYPES]);
+        let weights = Weights::random(&mut random, kind, (rows % 48 + 8) * experts, columns);
+        // Gate and up read one row for all of a token's experts, and down one row for each.
+        let inner = if random.bool() { 1 } else { used };
+        let values = random_values(&mut random, tokens * inner * columns);
+        // The ids are a view with gaps, and one expert is far more popular than the others.
+        let ids: Vec<i32> = (0..tokens * (used + 3)).map(|_| random.i32(-1..2 * experts as i32).min(experts as i32 - 1)).collect();
+        let input = Input {
+            counts: [inner, tokens, 1],
+            strides: [4 * columns, 4 * columns * inner, 0],
+            routing: Routing::Experts { ids: ids.as_ptr(), stride: 4 * (used + 3), used, experts },
+            ..Input::dense(values.as_ptr(), columns, 1)
+        };
+        let route = |product: usize| {
+            let (token, slot) = (product / used, product % used);
+            (usize::try_from(ids[token * (used + 3) + slot]).ok(), token * inner + slot % inner)
+        };
+        let routes: Vec<_> = (0..tokens * used).map(route).collect();
+        assert_routed(&weights, &values, &input, &routes, [1, 2, 3, 16][round % 4]);
+    }
+}
+
+#[test]
+fn a_stack_of_matrices_reads_a_permuted_input() {
+    let mut random = Rng::with_seed(6);
+    for kind in [WeightType::Q8_0, WeightType::F16, WeightType::Q4_K] {
+        let (weights, values) = (Weights::random(&mut random, kind, 3 * 24, 256), random_values(&mut random, 2 * 5 * 6 * 256));
+        // Two sequences of five tokens of six heads, and two heads to a matrix.
+        let input = Input {
+            counts: [5, 6, 2],
+            strides: [6 * 1024, 1024, 30 * 1024],
+            routing: Routing::Stacked { matrices: 3 },
+            ..Input::dense(values.as_ptr(), 256, 1)
+        };
+        let routes: Vec<_> = (0..60).map(|at| (Some(at / 10 % 3), at / 30 * 30 + at % 5 * 6 + at / 5 % 6)).collect();
+        assert_routed(&weights, &values, &input, &routes, 3);
     }
 }

@@ -32,7 +32,6 @@ const MXFP4: Decline = Decline::routine("mxfp4");
 fn takes(call: &Call) -> Result<(), Decline> {
     match call.weights {
         _ if call.tokens < *MIN_TOKENS => Err(Decline::BATCH_SIZE),
-        _ if !call.is_quantized => Err(NOT_QUANTIZED),
         Some(WeightType::MXFP4) => Err(MXFP4),
         _ => Ok(()),
     }

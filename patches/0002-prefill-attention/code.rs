@@ -1,6 +1,7 @@
-//! F8: prefill attention straight from a q8_0 cache.
+//! F8: prefill attention straight from the cache.
 
 use ggml_sys::GGML_TYPE_Q8_0;
+use lf_switches::Device;
 use once_cell::sync::Lazy;
 
 use super::switches::{FA_FP8, MIN_KV, MIN_T};
@@ -10,7 +11,7 @@ use crate::{Code, Context, Decline, settings};
 
 pub static CODE: Code = Code {
     advise,
-    cpu_attention: Some(|call| takes(call, *MIN_COLUMNS).map(|()| Split::Rows)),
+    cpu_attention: Some(|call| takes(call, *MIN_COLUMNS, call.require_known_caches()).map(|()| Split::Rows)),
     gpu: Some(gpu::Rules { on_every_gpu: cap_staging, ..gpu::Rules::new(Op::Attention, takes_on_gpu) }),
     ..Code::NONE
 };
@@ -24,15 +25,18 @@ static MIN_COLUMNS: Lazy<usize> = Lazy::new(|| settings().number_or(&MIN_KV, 0))
 static GPU_MIN_COLUMNS: Lazy<usize> = Lazy::new(|| settings().number(&MIN_KV));
 
 fn advise(context: &Context) -> Option<String> {
-    let can_run = context.flash_attention && [context.type_k, context.type_v] == [GGML_TYPE_Q8_0; 2];
-    (!can_run).then(|| NEEDS.to_owned())
+    let suits_gpu = context.flash_attention && [context.type_k, context.type_v] == [GGML_TYPE_Q8_0; 2];
+    if context.has_gpu && super::STATE.is_on(Device::Gpu) && !suits_gpu {
+        return Some(format!("on a GPU {NEEDS}"));
+    }
+    (!context.flash_attention).then(|| "it needs -fa on".to_owned())
 }
 
-fn takes(call: &Call, min_columns: usize) -> Result<(), Decline> {
+fn takes(call: &Call, min_columns: usize, caches: Result<(), Decline>) -> Result<(), Decline> {
     if call.tokens < *MIN_TOKENS {
         Err(Decline::BATCH_SIZE)
-    } else if call.caches != [Some(CacheType::Q8_0); 2] {
-        Err(Decline::because("kv_type", NEEDS))
+    } else if caches.is_err() {
+        caches
     } else if call.columns < min_columns {
         Err(Decline::routine("kv_length"))
     } else {
@@ -41,7 +45,10 @@ fn takes(call: &Call, min_columns: usize) -> Result<(), Decline> {
 }
 
 fn takes_on_gpu(offer: &Offer<'_>) -> Result<Path, Decline> {
-    let heads = offer.attention(|call| takes(call, *GPU_MIN_COLUMNS))?;
+    let heads = offer.attention(|call| {
+        let is_q8_0 = call.caches == [Some(CacheType::Q8_0); 2];
+        takes(call, *GPU_MIN_COLUMNS, is_q8_0.then_some(()).ok_or(Decline::because("kv_type", NEEDS)))
+    })?;
     let tokens = offer.nodes[0].ne[2] as usize;
     Ok(Path {
         route: Route::Kernel(c"f8"),

@@ -26,7 +26,12 @@ static IS_WANTED: Lazy<bool> = Lazy::new(|| settings().is_set(&MMVK));
 const GPU_TOKENS: usize = 8;
 
 fn takes(call: &Call) -> Result<(), Decline> {
-    if call.tokens < PREFILL_ROWS { Ok(()) } else { Err(Decline::BATCH_SIZE) }
+    match call.kernel {
+        _ if call.tokens >= PREFILL_ROWS => Err(Decline::BATCH_SIZE),
+        // Going row by row may be slower than stock, so it waits to be asked for.
+        Err(decline) if !*IS_WANTED => Err(decline),
+        _ => Ok(()),
+    }
 }
 
 fn takes_on_gpu(offer: &Offer<'_>) -> Result<Path, Decline> {

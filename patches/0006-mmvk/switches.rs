@@ -7,7 +7,7 @@ pub static MMVK: Switch = Switch::main(
     "GGML_CUDA_MMVK",
     Kind::UpTo(4),
     "2",
-    "`1`: one launch per matmul, `2`: grouped launches, both only with drafts; `3` and `4`: the same at all times",
+    "`1`: one launch per matmul, `2`: grouped launches, both only with drafts; `3` and `4`: the same at all times; unset, a CPU takes `4`",
 );
 pub static EXT: Switch = Switch::main(
     "GGML_CUDA_MMVK_EXT",
@@ -18,5 +18,6 @@ pub static EXT: Switch = Switch::main(
 
 pub fn rule(settings: &Settings, machine: &Machine, place: Place<'_>) -> Decision {
     settings.require_tuned_device(&MMVK, place)?;
-    if settings.number::<u32>(&MMVK) <= 2 { machine.require_drafts() } else { Ok(()) }
+    let is_cpu_default = matches!(place, Place::Cpu) && !settings.is_set(&MMVK);
+    if settings.number::<u32>(&MMVK) <= 2 && !is_cpu_default { machine.require_drafts() } else { Ok(()) }
 }

@@ -19,3 +19,10 @@
     GGML_TENSOR_FLAG_COMPUTE, \
 }
 // clang-format on
+
+static inline void ggml_lf_dequantize(enum ggml_type type, const uint8_t * block, size_t bytes, float * values) {
+    const struct ggml_type_traits * traits = type < GGML_TYPE_COUNT ? ggml_get_type_traits(type) : NULL;
+    if (traits && traits->to_float && traits->type_size == bytes) {
+        traits->to_float(block, values, traits->blck_size);
+    }
+}

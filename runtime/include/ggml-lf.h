@@ -16,6 +16,10 @@ struct ggml_lf_cpu_host {
     enum ggml_op flash_attn_ext;
     void (*barrier)(struct ggml_threadpool*);
     void (*compute_forward)(struct ggml_compute_params*, struct ggml_tensor*);
+    enum ggml_op op_count;
+    const char *(*op_name)(enum ggml_op);
+    // Turns one block into floats, if the base has the type and its blocks have this many bytes.
+    void (*dequantize)(enum ggml_type, const uint8_t*, size_t, float*);
 };
 
 #ifdef __cplusplus
@@ -26,6 +30,10 @@ void ggml_lf_attach_cpu(const struct ggml_lf_cpu_host *host);
 
 // The traits that mark weights as repacked by 8 rows and 8 bytes. Without this call, no repacked weight is read.
 void ggml_lf_note_interleaved(const void *q4_0, const void *q4_k, const void *iq4_nl, const void *mxfp4);
+
+// Whether weights of this type must stay in rows, since our kernels take all their work and cannot read `traits`' layout.
+bool ggml_lf_refuses_repacking(enum ggml_type kind,
+                               const void *traits);
 
 // Call this before the first context is made.
 void ggml_lf_note_drafts(bool drafts);
@@ -42,6 +50,9 @@ bool ggml_lf_cpu_compute(const struct ggml_compute_params *params, const struct 
 int ggml_lf_cpu_compute_group(const struct ggml_compute_params *params, struct ggml_tensor *const *nodes, int count);
 
 void ggml_lf_cpu_order_graph(struct ggml_tensor **nodes, int count);
+
+// Room for a position key for each of the mask's columns, to be filled with the mask; null if nothing would read them.
+uint64_t *ggml_lf_mask_positions(struct ggml_tensor *mask, int32_t *const *sequences, size_t tokens);
 
 void ggml_lf_write_metrics(void (*write)(void*, const char*, size_t), void *to);
 

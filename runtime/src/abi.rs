@@ -9,7 +9,8 @@ use crate::{Context, cpu, nodes, report, runtime, series};
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ggml_lf_attach_cpu(host: *const cpu::Host) {
     // SAFETY: every version of the struct starts with its own size, and `attach` reads on only if that matches.
-    unsafe { cpu::attach(host) }
+    unsafe { cpu::host::attach(host) };
+    runtime::change_machine(|_| ());
 }
 
 /// The traits that mark weights as repacked by 8 rows and 8 bytes. Without this call, no repacked weight is read.
@@ -21,6 +22,12 @@ extern "C" fn ggml_lf_note_interleaved(
     mxfp4: *const c_void,
 ) {
     cpu::matmul::note_interleaved([q4_0, q4_k, iq4_nl, mxfp4]);
+}
+
+/// Whether weights of this type must stay in rows, since our kernels take all their work and cannot read `traits`' layout.
+#[unsafe(no_mangle)]
+extern "C" fn ggml_lf_refuses_repacking(kind: ggml_type, traits: *const c_void) -> bool {
+    cpu::matmul::refuses_repacking(kind, traits)
 }
 
 /// Call this before the first context is made.
@@ -65,6 +72,13 @@ unsafe extern "C" fn ggml_lf_cpu_order_graph(nodes: *mut *mut ggml_tensor, count
         // SAFETY: the scheduler lends its split's nodes to `graph_optimize` for reordering.
         cpu::order_graph(unsafe { std::slice::from_raw_parts_mut(nodes.cast(), count as usize) });
     }
+}
+
+/// Room for a position key for each of the mask's columns, to be filled with the mask; null if nothing would read them.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_mask_positions(mask: *mut ggml_tensor, sequences: *const *mut i32, tokens: usize) -> *mut u64 {
+    // SAFETY: the hook passes a mask that it is filling, and a list of at least one sequence for each token.
+    unsafe { cpu::positions::attach(&mut *mask, tokens, |token| **sequences.add(token)) }.unwrap_or_default()
 }
 
 #[unsafe(no_mangle)]

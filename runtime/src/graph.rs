@@ -41,9 +41,13 @@ impl Tensor for ggml_tensor {
     }
 }
 
-/// Whether `tensor` is a stored matrix, rather than a view of a cache or a result.
+/// Whether `tensor` is stored or given, rather than a view of a cache or a result.
+pub fn is_leaf(tensor: &ggml_tensor) -> bool {
+    tensor.op == LEAF && tensor.view_src.is_null()
+}
+
 pub fn is_dense_weight(tensor: &ggml_tensor) -> bool {
-    tensor.op == LEAF && tensor.view_src.is_null() && tensor.ne[2] == 1 && tensor.ne[3] == 1
+    is_leaf(tensor) && tensor.ne[2] == 1 && tensor.ne[3] == 1
 }
 
 /// Moves each matmul of a stored matrix up, to follow the first one that reads the same input.

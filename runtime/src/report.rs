@@ -1,9 +1,12 @@
 //! The counters, as JSON at exit and as Prometheus text.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use lf_switches::{Device, STATS};
+use serde::Serialize;
 
+use crate::State;
 use crate::runtime::{log, settings};
 use crate::series::states;
 
@@ -24,19 +27,29 @@ pub(crate) fn write_stats_at_exit() {
     }
 }
 
-/// Ids and reasons are plain words, so nothing needs escaping.
+#[derive(Serialize)]
+struct Entry {
+    ran: u64,
+    declined: BTreeMap<&'static str, u64>,
+    /// Only for a patch that has met matmuls or attention on the CPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    work: Option<Work>,
+}
+
+/// In multiply-adds.
+#[derive(Serialize)]
+struct Work {
+    ran: u64,
+    declined: u64,
+}
+
 fn json() -> String {
-    let entry = |state: &crate::State| {
-        let declined: Vec<_> =
-            state.counters.declined().iter().map(|(reason, count)| format!("\"{reason}\": {count}")).collect();
-        format!(
-            "\"{}\": {{\"ran\": {}, \"declined\": {{{}}}}}",
-            state.patch.id,
-            state.counters.ran(),
-            declined.join(", ")
-        )
+    let entry = |state: &State| {
+        let [ran, declined] = state.work();
+        let work = (ran + declined > 0).then_some(Work { ran, declined });
+        (state.patch.id, Entry { ran: state.counters.ran(), declined: state.counters.declined(), work })
     };
-    format!("{{{}}}", states().map(entry).collect::<Vec<_>>().join(", "))
+    serde_json::to_string(&states().map(entry).collect::<BTreeMap<_, _>>()).expect("the keys are strings")
 }
 
 pub(crate) fn prometheus() -> String {

@@ -61,10 +61,12 @@ pub(crate) fn refresh() {
 /// Where the switches put a patch, less the places where this build cannot run it.
 fn placement(state: &State) -> Placement {
     let off = |why: &str| Placement { on: Vec::new(), why: why.to_owned() };
-    let Some(code) = state.code else { return off("it is not in this build") };
+    if state.code.is_none() {
+        return off("it is not in this build");
+    }
     let mut placement = state.patch.place(settings(), &machine());
     let obstacle = |device: Device| match device {
-        Device::Cpu => cpu::obstacle(code, settings()),
+        Device::Cpu => cpu::host::obstacle(settings()),
         _ => None,
     };
     for device in std::mem::take(&mut placement.on) {

@@ -1,6 +1,6 @@
 //! A patch in a running process: its code, where it is on, and its counters.
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 use lf_switches::{Counters, Device, Patch, Settings};
 
@@ -13,11 +13,15 @@ pub struct Code {
     pub advise: fn(&Context) -> Option<String>,
     pub cpu_attention: Option<cpu::attention::Rule>,
     pub cpu_matmul: Option<cpu::matmul::Rules>,
+    /// For `MUL_MAT_ID`.
+    pub cpu_experts: Option<cpu::matmul::Rules>,
+    pub cpu_ops: &'static [cpu::Op],
+    pub cpu_fusion: Option<cpu::Fusion>,
     pub gpu: Option<gpu::Rules>,
 }
 
 impl Code {
-    pub const NONE: Self = Self { advise: |_| None, cpu_attention: None, cpu_matmul: None, gpu: None };
+    pub const NONE: Self = Self { advise: |_| None, cpu_attention: None, cpu_matmul: None, cpu_experts: None, cpu_ops: &[], cpu_fusion: None, gpu: None };
 }
 
 /// Why a patch left a call to stock.
@@ -46,13 +50,15 @@ pub struct State {
     /// `None` where the build leaves the patch out.
     pub code: Option<&'static Code>,
     pub counters: Counters,
+    /// The CPU's multiply-adds: those that the patch computed, and those that it declined and no other took.
+    work: [AtomicU64; 2],
     /// A bit for each device.
     on: AtomicU8,
 }
 
 impl State {
     pub const fn new(patch: &'static Patch, code: Option<&'static Code>) -> Self {
-        Self { patch, code, counters: Counters::new(), on: AtomicU8::new(0) }
+        Self { patch, code, counters: Counters::new(), work: [const { AtomicU64::new(0) }; 2], on: AtomicU8::new(0) }
     }
 
     pub fn is_on(&self, device: Device) -> bool {
@@ -65,11 +71,24 @@ impl State {
     }
 
     pub fn has_cpu_kernel(&self, settings: &Settings) -> bool {
-        self.code.is_some_and(|code| cpu::obstacle(code, settings).is_none())
+        self.code.is_some() && cpu::host::obstacle(settings).is_none()
     }
 
     pub fn ran(&self) {
         self.counters.count_run();
+    }
+
+    pub(crate) fn ran_on(&self, work: u64) {
+        self.ran();
+        self.work[0].fetch_add(work, Ordering::Relaxed);
+    }
+
+    pub(crate) fn left_to_stock(&self, work: u64) {
+        self.work[1].fetch_add(work, Ordering::Relaxed);
+    }
+
+    pub(crate) fn work(&self) -> [u64; 2] {
+        self.work.each_ref().map(|work| work.load(Ordering::Relaxed))
     }
 
     pub fn decline(&self, decline: Decline) {

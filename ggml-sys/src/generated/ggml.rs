@@ -17,6 +17,12 @@ pub struct GgmlApi {
     ) -> *mut ggml_tensor,
     pub ggml_mul_mat:
         unsafe extern "C" fn(ctx: *mut ggml_context, a: *mut ggml_tensor, b: *mut ggml_tensor) -> *mut ggml_tensor,
+    pub ggml_mul_mat_id: unsafe extern "C" fn(
+        ctx: *mut ggml_context,
+        as_: *mut ggml_tensor,
+        b: *mut ggml_tensor,
+        ids: *mut ggml_tensor,
+    ) -> *mut ggml_tensor,
     pub ggml_permute: unsafe extern "C" fn(
         ctx: *mut ggml_context,
         a: *mut ggml_tensor,
@@ -47,6 +53,8 @@ pub struct GgmlApi {
         logit_softcap: f32,
     ) -> *mut ggml_tensor,
     pub ggml_flash_attn_ext_add_sinks: unsafe extern "C" fn(a: *mut ggml_tensor, sinks: *mut ggml_tensor),
+    pub ggml_ssm_conv:
+        unsafe extern "C" fn(ctx: *mut ggml_context, sx: *mut ggml_tensor, c: *mut ggml_tensor) -> *mut ggml_tensor,
     pub ggml_gated_delta_net: unsafe extern "C" fn(
         ctx: *mut ggml_context,
         q: *mut ggml_tensor,
@@ -109,10 +117,12 @@ impl GgmlApi {
         let ggml_free = __library.get(b"ggml_free\0").map(|sym| *sym)?;
         let ggml_new_tensor_4d = __library.get(b"ggml_new_tensor_4d\0").map(|sym| *sym)?;
         let ggml_mul_mat = __library.get(b"ggml_mul_mat\0").map(|sym| *sym)?;
+        let ggml_mul_mat_id = __library.get(b"ggml_mul_mat_id\0").map(|sym| *sym)?;
         let ggml_permute = __library.get(b"ggml_permute\0").map(|sym| *sym)?;
         let ggml_flash_attn_ext = __library.get(b"ggml_flash_attn_ext\0").map(|sym| *sym)?;
         let ggml_flash_attn_ext_rows = __library.get(b"ggml_flash_attn_ext_rows\0").map(|sym| *sym)?;
         let ggml_flash_attn_ext_add_sinks = __library.get(b"ggml_flash_attn_ext_add_sinks\0").map(|sym| *sym)?;
+        let ggml_ssm_conv = __library.get(b"ggml_ssm_conv\0").map(|sym| *sym)?;
         let ggml_gated_delta_net = __library.get(b"ggml_gated_delta_net\0").map(|sym| *sym)?;
         let ggml_build_forward_expand = __library.get(b"ggml_build_forward_expand\0").map(|sym| *sym)?;
         let ggml_new_graph = __library.get(b"ggml_new_graph\0").map(|sym| *sym)?;
@@ -141,10 +151,12 @@ impl GgmlApi {
             ggml_free,
             ggml_new_tensor_4d,
             ggml_mul_mat,
+            ggml_mul_mat_id,
             ggml_permute,
             ggml_flash_attn_ext,
             ggml_flash_attn_ext_rows,
             ggml_flash_attn_ext_add_sinks,
+            ggml_ssm_conv,
             ggml_gated_delta_net,
             ggml_build_forward_expand,
             ggml_new_graph,
@@ -196,6 +208,15 @@ impl GgmlApi {
     ) -> *mut ggml_tensor {
         (self.ggml_mul_mat)(ctx, a, b)
     }
+    pub unsafe fn ggml_mul_mat_id(
+        &self,
+        ctx: *mut ggml_context,
+        as_: *mut ggml_tensor,
+        b: *mut ggml_tensor,
+        ids: *mut ggml_tensor,
+    ) -> *mut ggml_tensor {
+        (self.ggml_mul_mat_id)(ctx, as_, b, ids)
+    }
     pub unsafe fn ggml_permute(
         &self,
         ctx: *mut ggml_context,
@@ -236,6 +257,14 @@ impl GgmlApi {
     }
     pub unsafe fn ggml_flash_attn_ext_add_sinks(&self, a: *mut ggml_tensor, sinks: *mut ggml_tensor) {
         (self.ggml_flash_attn_ext_add_sinks)(a, sinks)
+    }
+    pub unsafe fn ggml_ssm_conv(
+        &self,
+        ctx: *mut ggml_context,
+        sx: *mut ggml_tensor,
+        c: *mut ggml_tensor,
+    ) -> *mut ggml_tensor {
+        (self.ggml_ssm_conv)(ctx, sx, c)
     }
     pub unsafe fn ggml_gated_delta_net(
         &self,

@@ -33,7 +33,7 @@ impl Isa {
         match self {
             Self::Avx2 => avx2,
             Self::AvxVnni => avx2 && has!("avxvnni"),
-            Self::Avx512 => avx2 && has!("avx512f") && has!("avx512bw") && has!("avx512vnni"),
+            Self::Avx512 => avx2 && has!("avx512f") && has!("avx512bw") && has!("avx512vl") && has!("avx512vnni"),
             Self::Neon => false,
         }
     }

@@ -8,12 +8,14 @@
 #![allow(clippy::needless_range_loop)]
 
 pub mod attention;
+mod codebook;
+pub mod delta_net;
 mod isa;
 pub mod matmul;
+mod simd;
 mod team;
-#[cfg_attr(target_arch = "x86_64", path = "words/avx2.rs")]
-#[cfg_attr(target_arch = "aarch64", path = "words/neon.rs")]
 mod words;
 
+pub use codebook::{Dequantize, learn_codebooks};
 pub use isa::Isa;
 pub use team::Team;

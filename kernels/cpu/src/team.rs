@@ -1,5 +1,6 @@
 //! The threads that run one op together, and the work buffer that they share.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Two cache lines, since CPUs fetch lines in pairs.
@@ -51,34 +52,47 @@ struct Cursor(AtomicUsize);
 /// Hands out item numbers. A thread works through its own run of neighbouring items, which keeps its reads in one
 /// stream, and then helps the others.
 pub(crate) struct Queue {
+    /// How many items of each thread's run are taken.
     cursors: *mut Cursor,
-    items: usize,
-    threads: usize,
 }
 
 impl Queue {
-    pub fn carve(carver: &mut Carver, items: usize, threads: usize) -> Self {
-        Self { cursors: carver.take(threads), items, threads }
+    pub fn carve(carver: &mut Carver, threads: usize) -> Self {
+        Self { cursors: carver.take(threads) }
     }
 
-    fn first_of(&self, thread: usize) -> usize {
-        self.items * thread / self.threads
-    }
-
-    /// Waits for the team, and yields this thread's items.
+    /// Waits for the team.
     ///
     /// # Safety
     /// The queue was carved from the team's buffer, and every thread of the team calls this.
-    pub unsafe fn join(&self, team: &Team<'_>) -> impl Iterator<Item = usize> {
-        self.cursors.add(team.index).write(Cursor(AtomicUsize::new(self.first_of(team.index))));
+    pub unsafe fn open(&self, team: &Team<'_>) {
+        self.cursors.add(team.index).write(Cursor(AtomicUsize::new(0)));
         (team.barrier)();
-        (team.index..self.threads).chain(0..team.index).flat_map(move |owner| {
-            let (cursor, end) = (&(*self.cursors.add(owner)).0, self.first_of(owner + 1));
+    }
+
+    /// This thread's part of `0..count`.
+    ///
+    /// # Safety
+    /// The queue is open, and every thread gives the same count.
+    pub unsafe fn items(&self, count: usize, team: &Team<'_>) -> impl Iterator<Item = usize> {
+        (team.index..team.size).chain(0..team.index).flat_map(move |owner| {
+            let (cursor, run) = (&(*self.cursors.add(owner)).0, share(count, owner, team.size));
             std::iter::from_fn(move || {
                 // A plain read first leaves a finished thread's cache line shared.
-                let item = (cursor.load(Ordering::Relaxed) < end).then(|| cursor.fetch_add(1, Ordering::Relaxed));
-                item.filter(|item| *item < end)
+                let taken = (cursor.load(Ordering::Relaxed) < run.len()).then(|| cursor.fetch_add(1, Ordering::Relaxed));
+                Some(run.start + taken?).filter(|item| *item < run.end)
             })
         })
+    }
+}
+
+fn share(count: usize, thread: usize, threads: usize) -> Range<usize> {
+    count * thread / threads..count * (thread + 1) / threads
+}
+
+impl Team<'_> {
+    /// This thread's even part of `0..count`, for work that is too small to repay a queue.
+    pub(crate) fn share(&self, count: usize) -> Range<usize> {
+        share(count, self.index, self.size)
     }
 }

@@ -50,7 +50,7 @@ pub fn run() {
     }
     for (name, cache) in [("q8_0", GGML_TYPE_Q8_0), ("f16", GGML_TYPE_F16)] {
         for (head_size, heads) in [(64, [3, 3]), (64, [32, 1]), (128, [8, 4]), (256, [4, 6])] {
-            for tokens in [1, 8, 31, 128].into_iter().filter(|tokens| *tokens < 32 || cache == GGML_TYPE_Q8_0) {
+            for tokens in [1, 8, 31, 128] {
                 suite.attention(name, Shape::causal(head_size, cache, heads, tokens, 4096));
             }
         }
@@ -87,7 +87,7 @@ impl Suite {
             product_limit: self.limits.int8,
             bytes: (rows * kind.row_bytes(COLUMNS)) as f64,
         };
-        let ours = |repeats| drop(matmul::ours(Isa::Avx2, &[&data.1], &data.2, threads, repeats));
+        let ours = |repeats| drop(matmul::ours(Isa::choose("auto").expect("this CPU has kernels"), &[&data.1], &data.2, threads, repeats));
         self.pair(&format!("matmul/{kind:?}/{tokens}"), &cost, &|| data.0.borrow_mut().compute(threads), &ours);
     }
 

@@ -1,35 +1,20 @@
-//! `MUL_MAT` on the CPU: reads the node, and runs it, or its whole group, for the first patch that takes it.
+//! `MUL_MAT` and `MUL_MAT_ID` on the CPU: reads the node, and runs it, or its whole group, for the first patch that takes it.
 
 use std::ffi::c_void;
 
-use ggml_sys::*;
+use ggml_sys::{GGML_TYPE_F32, ggml_compute_params, ggml_tensor, ggml_type};
 pub use lf_kernels::matmul::WeightType;
-use lf_kernels::matmul::{Input, Layout, Matmul, Member};
+use lf_kernels::matmul::{Input, Layout, Matmul, Member, Routing};
 use once_cell::sync::OnceCell;
 
-use super::{Cpu, WORK_SIZE, decline, patches};
-use crate::Decline;
-use crate::graph::Tensor;
-use crate::nodes::matmul::{Product, WEIGHT_TYPE, reads_same_input, tokens_of};
-
-/// What a patch chooses by.
-#[derive(Debug, Clone, Copy)]
-pub struct Call {
-    pub tokens: usize,
-    /// `None` for a type that has no kernel.
-    pub weights: Option<WeightType>,
-    pub is_quantized: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Rules {
-    pub takes: fn(&Call) -> Result<(), Decline>,
-    /// Whether matmuls that read one input form one launch.
-    pub groups: fn() -> bool,
-    pub mixes_types: fn() -> bool,
-    /// Whether weights that have no kernel go through the base's kernel for one token, to keep a token's bits.
-    pub row_by_row: bool,
-}
+use super::host::Cpu;
+use super::rules::PREFILL_ROWS;
+pub use super::rules::{MatmulCall as Call, MatmulRules as Rules};
+use super::takers::{WORK_SIZE, first_to_compute, patches};
+use crate::graph::{Tensor, is_leaf};
+use crate::nodes::foreign::is_renumbered;
+use crate::nodes::matmul::{HINT, INPUT, NOT_DENSE, Product, WEIGHT_TYPE, reads_same_input, tokens_of};
+use crate::{Decline, State};
 
 const LAYOUT: Decline = Decline::because("layout", "it does not know the layout of these weights");
 
@@ -42,79 +27,109 @@ pub(crate) fn note_interleaved(traits: [*const c_void; 4]) {
     INTERLEAVED.get_or_init(|| traits.map(<*const c_void>::addr));
 }
 
+fn is_interleaved(traits: *const c_void) -> bool {
+    INTERLEAVED.get().is_some_and(|known| known.contains(&traits.addr()))
+}
+
+pub(crate) fn refuses_repacking(kind: ggml_type, traits: *const c_void) -> bool {
+    let Some(kind) = WeightType::from_id(kind).filter(|_| Cpu::get().is_some() && !is_renumbered(kind)) else {
+        return false;
+    };
+    // Any batch that is left to stock must find the layout that stock would have.
+    let is_taken = |tokens| {
+        let call = Call { tokens, weights: Some(kind), is_quantized: true, kernel: Ok(()) };
+        let takes = |(_, rules): (_, Rules)| (rules.takes)(&call).is_ok();
+        patches(|code| code.cpu_matmul).any(takes) && patches(|code| code.cpu_experts).any(takes)
+    };
+    !traits.is_null() && !is_interleaved(traits) && [1, PREFILL_ROWS].into_iter().all(is_taken)
+}
+
+pub(super) fn is_matmul(cpu: Cpu, node: &ggml_tensor) -> bool {
+    node.op == cpu.host.mul_mat || node.op == cpu.host.mul_mat_id
+}
+
+fn takers(cpu: Cpu, node: &ggml_tensor) -> impl Iterator<Item = (&'static State, Rules)> {
+    let has_experts = node.op == cpu.host.mul_mat_id;
+    patches(move |code| if has_experts { code.cpu_experts } else { code.cpu_matmul })
+}
+
+/// The node's multiply-adds.
+fn work(node: &ggml_tensor) -> u64 {
+    node.source(0).map_or(0, |weights| weights.ne[0] * node.ne.iter().product::<i64>()) as u64
+}
+
 enum Route {
     Kernel(Member, Input),
     RowByRow,
 }
 
 pub(super) fn work_size(cpu: Cpu, threads: usize, node: &ggml_tensor) -> usize {
-    match (patches(|code| code.cpu_matmul).find_map(|(_, rules)| offer(cpu, rules, node).ok()), Matmul::new(cpu.isa)) {
-        (Some(Route::Kernel(_, input)), Some(kernel)) => kernel.work_size(&input, threads),
+    match (takers(cpu, node).find_map(|(_, rules)| route(cpu, rules, node).ok()), Matmul::new(cpu.isa)) {
+        (Some(Route::Kernel(member, input)), Some(kernel)) => kernel.work_size(member.kind, &input, threads),
         _ => 0,
     }
 }
 
-pub(super) unsafe fn compute(cpu: Cpu, params: &ggml_compute_params, node: &ggml_tensor) -> bool {
-    for (state, rules) in patches(|code| code.cpu_matmul) {
-        // SAFETY: `offer` checked the shapes, and the caller is every thread of the pool.
-        let outcome = offer(cpu, rules, node).and_then(|route| unsafe {
-            match route {
-                Route::Kernel(member, input) => launch(cpu, params, &[member], &input),
-                Route::RowByRow => {
-                    row_by_row(cpu, params, node);
-                    Ok(())
-                }
-            }
-        });
-        match outcome {
-            Err(reason) => decline(params, state, reason),
-            Ok(()) => {
-                if params.ith == 0 {
-                    state.ran();
-                }
-                return true;
-            }
-        }
+/// The node's work, and why the patches would leave it to stock, if one of them would explain that.
+pub(super) fn foresee(cpu: Cpu, node: &ggml_tensor) -> (u64, Option<Decline>) {
+    let outcomes: Option<Vec<_>> = takers(cpu, node).map(|(_, rules)| route(cpu, rules, node).err()).collect();
+    match outcomes.and_then(|declines| declines.into_iter().find(|decline| decline.explanation.is_some())) {
+        // The base's special kernels are cheap, and take one row at a time.
+        Some(HINT) => (0, None),
+        Some(_) if work(node) == 0 => (0, None),
+        refusal => (work(node), refusal),
     }
-    false
+}
+
+pub(super) unsafe fn compute(cpu: Cpu, params: &ggml_compute_params, node: &ggml_tensor) -> bool {
+    let work = if node.op_params[1] == 0 { work(node) } else { 0 };
+    // SAFETY: `route` checked the shapes, and the caller is every thread of the pool.
+    first_to_compute(params, takers(cpu, node), work, |rules| unsafe {
+        match route(cpu, rules, node)? {
+            Route::Kernel(member, input) => launch(cpu, params, &[member], &input)?,
+            Route::RowByRow => row_by_row(cpu, params, node),
+        }
+        Ok(())
+    })
 }
 
 pub(super) unsafe fn compute_group(cpu: Cpu, params: &ggml_compute_params, nodes: &[&ggml_tensor]) -> usize {
     let first = nodes[0];
-    let candidates = nodes.iter().take(MAX_GROUP).take_while(|node| reads_same_input(node, first, cpu.host.mul_mat));
+    let joins = |node: &&&ggml_tensor| reads_same_input(node, first, first.op) && node.src[2] == first.src[2];
+    let candidates = nodes.iter().take(MAX_GROUP).take_while(joins);
     if candidates.clone().count() < 2 {
         return 0;
     }
-    let taker =
-        patches(|code| code.cpu_matmul).find_map(|(state, rules)| Some((state, rules, offer(cpu, rules, first).ok()?)));
+    let taker = takers(cpu, first).find_map(|(state, rules)| Some((state, rules, route(cpu, rules, first).ok()?)));
     let Some((state, rules, Route::Kernel(leader, input))) = taker.filter(|(_, rules, _)| (rules.groups)()) else {
         return 0;
     };
-    let fits = |member: &Member| {
-        member.kind == leader.kind || ((rules.mixes_types)() && member.kind.shares_input(leader.kind))
+    let fits = |member: &Member, other: &Input| {
+        let may_mix = (rules.mixes_types)() && member.kind.shares_input(leader.kind);
+        (member.kind == leader.kind || may_mix) && other.routing == input.routing
     };
     let mut members = [leader; MAX_GROUP];
     let mut count = 1;
     for node in candidates.skip(1) {
-        match offer(cpu, rules, node) {
-            Ok(Route::Kernel(member, _)) if fits(&member) => members[count] = member,
+        match route(cpu, rules, node) {
+            Ok(Route::Kernel(member, other)) if fits(&member, &other) => members[count] = member,
             _ => break,
         }
         count += 1;
     }
-    // SAFETY: `offer` checked each member, and the caller is every thread of the pool.
+    // SAFETY: `route` checked each member, and the caller is every thread of the pool.
     if count < 2 || unsafe { launch(cpu, params, &members[..count], &input) }.is_err() {
         return 0;
     }
     if params.ith == 0 {
-        (0..count).for_each(|_| state.ran());
+        nodes[..count].iter().for_each(|node| state.ran_on(work(node)));
     }
     count
 }
 
 unsafe fn launch(cpu: Cpu, params: &ggml_compute_params, members: &[Member], input: &Input) -> Result<(), Decline> {
     let kernel = Matmul::new(cpu.isa)
-        .filter(|kernel| kernel.work_size(input, params.nth as usize) <= params.wsize)
+        .filter(|kernel| kernel.work_size(members[0].kind, input, params.nth as usize) <= params.wsize)
         .ok_or(WORK_SIZE)?;
     // SAFETY: passed on from the caller.
     cpu.with_team(params, |team| unsafe { kernel.run(members, input, team) });
@@ -149,39 +164,50 @@ unsafe fn row_by_row(cpu: Cpu, params: &ggml_compute_params, node: &ggml_tensor)
     }
 }
 
-fn offer(cpu: Cpu, rules: Rules, node: &ggml_tensor) -> Result<Route, Decline> {
+fn route(cpu: Cpu, rules: Rules, node: &ggml_tensor) -> Result<Route, Decline> {
     let product = Product::of(node, cpu.host.mul_mat_id)?;
-    let Product { weights, input, tokens, rows, columns, .. } = product;
-    let kind = weight_type(weights.type_);
-    let is_quantized = !matches!(weights.type_, GGML_TYPE_F32 | GGML_TYPE_F16 | GGML_TYPE_BF16);
-    (rules.takes)(&Call { tokens, weights: kind, is_quantized })?;
-    product.require_dense()?;
-    let layout = match weights.extra.addr() {
-        0 => Some(Layout::Rows),
-        extra => INTERLEAVED.get().is_some_and(|known| known.contains(&extra)).then_some(Layout::Interleaved),
-    };
-    match kind.zip(layout) {
-        Some((kind, layout)) if kind.takes(layout, rows, columns) && weights.is_packed(kind.row_bytes(columns)) => {
-            Ok(Route::Kernel(
-                Member { weights: weights.data.cast(), kind, layout, rows, out: node.data.cast() },
-                Input { data: input.data.cast(), columns, tokens },
-            ))
-        }
-        _ if rules.row_by_row => Ok(Route::RowByRow),
-        _ => Err(if kind.is_some() { LAYOUT } else { WEIGHT_TYPE }),
+    let (kind, member) = (WeightType::from_id(product.weights.type_), member_of(&product));
+    let is_quantized = kind.is_none_or(|kind| kind.block().0 > 1);
+    (rules.takes)(&Call { tokens: product.tokens, weights: kind, is_quantized, kernel: member.map(drop) })?;
+    let input = input_of(&product)?;
+    match member {
+        Ok(member) => Ok(Route::Kernel(member, input)),
+        Err(_) if rules.row_by_row && product.require_dense().is_ok() => Ok(Route::RowByRow),
+        Err(decline) => Err(decline),
     }
 }
 
-fn weight_type(id: ggml_type) -> Option<WeightType> {
-    Some(match id {
-        GGML_TYPE_Q4_K => WeightType::Q4_K,
-        GGML_TYPE_Q5_K => WeightType::Q5_K,
-        GGML_TYPE_Q6_K => WeightType::Q6_K,
-        GGML_TYPE_Q8_0 => WeightType::Q8_0,
-        GGML_TYPE_Q4_0 => WeightType::Q4_0,
-        GGML_TYPE_IQ4_NL => WeightType::IQ4_NL,
-        GGML_TYPE_IQ4_XS => WeightType::IQ4_XS,
-        GGML_TYPE_MXFP4 => WeightType::MXFP4,
-        _ => return None,
-    })
+fn member_of(&Product { node, weights, rows, columns, .. }: &Product<'_>) -> Result<Member, Decline> {
+    let kind = WeightType::from_id(weights.type_).ok_or(WEIGHT_TYPE)?;
+    let layout = match weights.extra.addr() {
+        0 => Layout::Rows,
+        _ if is_interleaved(weights.extra) => Layout::Interleaved,
+        _ => return Err(LAYOUT),
+    };
+    if !is_leaf(weights) || weights.size(3) != 1 {
+        return Err(NOT_DENSE);
+    }
+    let is_readable = kind.takes(layout, rows, columns) && weights.is_packed(kind.row_bytes(columns));
+    is_readable.then_some(Member { weights: weights.data.cast(), kind, layout, rows, out: node.data.cast() }).ok_or(LAYOUT)
+}
+
+fn input_of(&Product { node, weights, input, rows, columns, .. }: &Product<'_>) -> Result<Input, Decline> {
+    let has_float_rows = |tensor: &ggml_tensor| tensor.type_ == GGML_TYPE_F32 && tensor.nb[0] == 4;
+    let products = node.size(1) * node.size(2) * node.size(3);
+    if node.op_params[1] != 0 {
+        return Err(HINT);
+    }
+    let is_covered = has_float_rows(input) && has_float_rows(node) && node.is_packed(4 * rows);
+    if !is_covered || products * rows * columns == 0 || products > u32::MAX as usize {
+        return Err(INPUT);
+    }
+    let routing = match node.source(2) {
+        None => Routing::Stacked { matrices: weights.size(2) },
+        Some(ids) if ids.nb[0] != 4 => return Err(INPUT),
+        Some(ids) => {
+            Routing::Experts { ids: ids.data.cast(), stride: ids.nb[1], used: ids.size(0), experts: weights.size(2) }
+        }
+    };
+    let (counts, strides) = ([1, 2, 3].map(|dimension| input.size(dimension)), [input.nb[1], input.nb[2], input.nb[3]]);
+    Ok(Input { data: input.data.cast(), columns, counts, strides, routing })
 }

@@ -1,6 +1,6 @@
 //! Reads a `FLASH_ATTN_EXT` node.
 
-use ggml_sys::{GGML_TYPE_F16, GGML_TYPE_F32, GGML_TYPE_I32, GGML_TYPE_Q8_0, ggml_tensor};
+use ggml_sys::{GGML_TYPE_F16, GGML_TYPE_F32, GGML_TYPE_I32, ggml_tensor};
 pub use lf_kernels::attention::CacheType;
 use lf_kernels::attention::{Cache, Problem, Rows};
 
@@ -18,8 +18,8 @@ pub struct Call {
 }
 
 pub(crate) const SHAPE: Decline = Decline::because("shape", "the kernel does not cover this layout of the tensors");
-const HEAD_SIZE: Decline = Decline::because("head_size", "it takes head sizes up to 256, in steps of 16 (32 for q8_0)");
-const ALIBI: Decline = Decline::because("alibi", "it has no ALiBi bias");
+const HEAD_SIZE: Decline = Decline::because("head_size", "it takes head sizes up to 1024, in steps of 8");
+const KV_TYPE: Decline = Decline::because("kv_type", "it has no kernel for this type of cache");
 const HEAD_MASK: Decline = Decline::because("head_mask", "it has no mask for each head");
 
 /// Q, K, V, the mask, the sinks and `kv_rows`.
@@ -32,6 +32,10 @@ impl Call {
         let ([q, k, v], columns) = operands(node)?;
         Ok(Self { tokens: q.size(1), columns, caches: [k, v].map(cache_type) })
     }
+
+    pub fn require_known_caches(&self) -> Result<(), Decline> {
+        if self.caches.contains(&None) { Err(KV_TYPE) } else { Ok(()) }
+    }
 }
 
 /// Q, K and V, and the number of columns.
@@ -42,11 +46,7 @@ fn operands(node: &ggml_tensor) -> Result<([&ggml_tensor; 3], usize), Decline> {
 }
 
 fn cache_type(cache: &ggml_tensor) -> Option<CacheType> {
-    match cache.type_ {
-        GGML_TYPE_Q8_0 => Some(CacheType::Q8_0),
-        GGML_TYPE_F16 => Some(CacheType::F16),
-        _ => None,
-    }
+    CacheType::from_id(cache.type_)
 }
 
 fn rows(tensor: &ggml_tensor) -> Rows {
@@ -58,8 +58,7 @@ fn cache(tensor: &ggml_tensor) -> Result<Cache, Decline> {
     if !kind.takes_head_size(tensor.size(0)) {
         return Err(HEAD_SIZE);
     }
-    let element_bytes = if kind == CacheType::Q8_0 { kind.row_bytes(32) } else { 2 };
-    (tensor.nb[0] == element_bytes)
+    (tensor.nb[0] == kind.block().1)
         .then_some(Cache { rows: rows(tensor), kind, head_size: tensor.size(0) })
         .ok_or(SHAPE)
 }
@@ -70,9 +69,6 @@ pub(crate) fn describe(node: &ggml_tensor) -> Result<Problem, Decline> {
     let (mask, sinks, kv_rows) = (node.source(3), node.source(4), node.source(5));
     let [scale, max_bias, softcap] = [0, 1, 2].map(|index| f32::from_bits(node.op_params[index] as u32));
     let (keys, values) = (cache(k)?, cache(v)?);
-    if max_bias > 0.0 {
-        return Err(ALIBI);
-    }
     if mask.is_some_and(|mask| mask.size(2) != 1) {
         return Err(HEAD_MASK);
     }
@@ -112,5 +108,6 @@ pub(crate) fn describe(node: &ggml_tensor) -> Result<Problem, Decline> {
         kv_sequences: k.size(3),
         scale,
         softcap,
+        max_bias,
     })
 }

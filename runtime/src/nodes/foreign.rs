@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ggml_sys::ggml_tensor;
+use ggml_sys::{ggml_tensor, ggml_type};
 
 use crate::Decline;
 use crate::graph::Tensor;
@@ -28,11 +28,13 @@ pub(crate) fn note_types<'a>(names: impl Iterator<Item = Option<&'a CStr>>) {
     RENUMBERED.store(bits, Ordering::Relaxed);
 }
 
+pub(crate) fn is_renumbered(kind: ggml_type) -> bool {
+    RENUMBERED.load(Ordering::Relaxed).checked_shr(kind).is_some_and(|bits| bits & 1 != 0)
+}
+
 /// Declines a node with a renumbered type, or with more than the `sources` and `params` that the pinned base's op has.
-pub(crate) fn require_known(node: &ggml_tensor, sources: usize, params: usize) -> Result<(), Decline> {
-    let renumbered = RENUMBERED.load(Ordering::Relaxed);
-    let is_renumbered = |tensor: &ggml_tensor| renumbered.checked_shr(tensor.type_).is_some_and(|bits| bits & 1 != 0);
-    if (0..sources).filter_map(|index| node.source(index)).any(is_renumbered) {
+pub fn require_known(node: &ggml_tensor, sources: usize, params: usize) -> Result<(), Decline> {
+    if (0..sources).filter_map(|index| node.source(index)).any(|source| is_renumbered(source.type_)) {
         Err(FOREIGN_TYPE)
     } else if node.src[sources..].iter().any(|source| !source.is_null())
         || node.op_params[params..].iter().any(|param| *param != 0)

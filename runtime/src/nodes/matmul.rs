@@ -7,9 +7,9 @@ use crate::graph::{Tensor, is_dense_weight};
 
 pub const WEIGHT_TYPE: Decline = Decline::because("weight_type", "it has no kernel for this type of weights");
 const EXPERTS: Decline = Decline::because("experts", "it does not take the experts of a MoE model");
-const NOT_DENSE: Decline = Decline::because("not_dense", "it takes stored matrices, not views or batches of them");
-const INPUT: Decline = Decline::because("input", "it takes f32 tokens with no gaps between them");
-const HINT: Decline = Decline::because("hint", "the base has a special kernel for this matmul");
+pub(crate) const NOT_DENSE: Decline = Decline::because("not_dense", "it takes stored matrices, not views or results");
+pub(crate) const INPUT: Decline = Decline::because("input", "it takes f32 tokens with no gaps between them");
+pub(crate) const HINT: Decline = Decline::because("hint", "the base has a special kernel for this matmul");
 
 /// The precision of the sums, the hint, and the precision of each operand.
 const KNOWN_PARAMS: usize = 4;

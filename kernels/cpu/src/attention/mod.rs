@@ -1,33 +1,35 @@
-//! Flash attention over a q8_0 or f16 cache, for 0002 and 0009.
+//! Flash attention straight from a cache of any type, for any number of rows.
 //!
-//! The query heads of a GQA group, and a block of tokens, share each tile of K and V. Tiles lie at fixed columns and a
-//! hidden cell adds an exact zero, so a row's bits depend on neither the other rows, the padding nor the threads.
+//! ```text
+//! a sequence's positions   0     128   256   384   512   640 …
+//! tiles                    |-----|-----|-----|-----|-----|--      each updates a row's running softmax
+//! ranges                   |-----------|-----------|--------      each starts a new one; they are merged in order
+//! ```
+//!
+//! Tiles and ranges lie at fixed positions, wherever the cells are (`order`), and a hidden cell adds an exact zero.
+//! Threads may share a row's ranges or not (`plan`), and the merges are the same. So a row's bits depend only on its
+//! query and on the cells that it sees. `walk` sends each tile through scores, `softmax` and values, in `integers` for a
+//! quantized cache and in `floats` for the others. The heads of a GQA group, and a block of tokens, share each tile.
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+mod caches;
+mod floats;
+mod integers;
+mod mask;
+mod order;
 mod plan;
+mod softmax;
+mod walk;
 
+pub use caches::CacheType;
+pub use order::Order;
+
+use crate::simd::with_simd;
 use crate::{Isa, Team};
 
-pub const MAX_HEAD_SIZE: usize = 256;
+pub const MAX_HEAD_SIZE: usize = 1024;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum CacheType {
-    Q8_0,
-    F16,
-}
-
-impl CacheType {
-    pub fn takes_head_size(self, size: usize) -> bool {
-        let step = if self == Self::Q8_0 { 32 } else { 16 };
-        (step..=MAX_HEAD_SIZE).contains(&size) && size.is_multiple_of(step)
-    }
-
-    pub fn row_bytes(self, head_size: usize) -> usize {
-        if self == Self::Q8_0 { head_size / 32 * 34 } else { head_size * 2 }
-    }
-}
+/// The positions that are unpacked and scored at once.
+const TILE: usize = 128;
 
 /// Contiguous rows, with the byte strides of the three outer dimensions.
 #[derive(Debug, Clone, Copy)]
@@ -74,41 +76,53 @@ pub struct Problem {
     pub scale: f32,
     /// 0 for none.
     pub softcap: f32,
+    /// ALiBi's; 0 for none.
+    pub max_bias: f32,
 }
 
-/// How threads share a call. The two round differently.
+impl Problem {
+    fn mask_row(&self, token: usize, sequence: usize) -> Option<*const u16> {
+        self.mask.map(|rows| rows.at(token, 0, sequence % self.mask_sequences).cast())
+    }
+
+    /// ALiBi's factor on the mask.
+    fn slope(&self, head: usize) -> f32 {
+        if self.max_bias <= 0.0 {
+            return 1.0;
+        }
+        let whole = 1 << self.heads.ilog2();
+        let steps = if head < whole { (head + 1) as f32 } else { (head - whole) as f32 + 0.5 };
+        (-self.max_bias * steps / whole as f32).exp2()
+    }
+}
+
+/// How threads may share a call. Both give the same bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Split {
     /// By heads and tokens, for prefill.
     Rows,
-    /// Also by ranges of columns, for batches that have too few rows to share.
+    /// Also by ranges of positions, for batches that have too few rows to share.
     Columns,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Attention(());
+pub struct Attention(Isa);
 
 impl Attention {
-    /// Every x86 set runs the AVX2 form; there is no NEON one.
     pub fn new(isa: Isa) -> Option<Self> {
-        (isa != Isa::Neon && isa.is_present()).then_some(Self(()))
+        isa.is_present().then_some(Self(isa))
     }
 
     pub fn work_size(self, problem: &Problem, split: Split, threads: usize) -> usize {
-        #[cfg(target_arch = "x86_64")]
-        return avx2::work_size(&plan::Plan::new(problem, split, threads));
-        #[cfg(not(target_arch = "x86_64"))]
-        unreachable!("no attention kernel for {problem:?}, {split:?}, {threads}")
+        walk::work_size(&plan::Limits::new(problem, split, threads))
     }
 
     /// # Safety
     /// Every thread of `team` calls this with the same arguments, and the buffer holds [`Self::work_size`] bytes.
-    /// The pointers cover their shapes, no count is 0, each cache takes its head size, and the KV heads and KV
-    /// sequences divide the heads and sequences.
-    pub unsafe fn run(self, problem: &Problem, split: Split, team: &Team<'_>) {
-        #[cfg(target_arch = "x86_64")]
-        return avx2::run(&plan::Plan::new(problem, split, team.size), team);
-        #[cfg(not(target_arch = "x86_64"))]
-        unreachable!("no attention kernel for {problem:?}, {split:?}, {}", team.size)
+    /// The pointers cover their shapes, no count is 0, each cache takes its head size, the KV heads and KV
+    /// sequences divide the heads and sequences, and `order` was made for this problem's mask.
+    pub unsafe fn run(self, problem: &Problem, order: &Order, split: Split, team: &Team<'_>) {
+        let plan = plan::Plan::new(plan::Limits::new(problem, split, team.size), order);
+        with_simd!(self.0, S => walk::run::<S>(&plan, team));
     }
 }

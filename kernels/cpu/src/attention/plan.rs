@@ -2,69 +2,37 @@
 
 use std::ops::Range;
 
-use super::{Problem, Split};
-
-/// The columns that are unpacked and scored at once.
-pub const TILE: usize = 128;
+use super::order::{Order, Run, range_of};
+use super::{Problem, Split, TILE};
 
 /// The query rows that share an unpacked tile. More would spread its cost further, but waste work at a causal edge.
 const SHARED_ROWS: usize = 192;
 
-/// Columns are split into ranges of this length up to 8 such ranges, then into 4 ranges for each doubling. The bounds
-/// are the same for every call, and the partial results stay few on a long cache.
-const SHORTEST_RANGE: usize = 2 * TILE;
+const ITEMS_PER_THREAD: usize = 4;
 
-fn range_start(index: usize) -> usize {
-    if index < 4 { index * SHORTEST_RANGE } else { (4 + index % 4) * (SHORTEST_RANGE << (index / 4 - 1)) }
-}
-
-pub struct Plan<'a> {
+/// What the work buffer has room for. It follows from the shapes alone.
+pub struct Limits<'a> {
     pub problem: &'a Problem,
     pub threads: usize,
     /// Query heads for each KV head.
     pub group: usize,
-    pub ranges: usize,
     pub tokens_per_item: usize,
-    pub kv_heads_per_item: usize,
+    pub rows_per_item: usize,
+    /// The most ranges of a row that threads can share; 0 where they share none.
+    pub ranges: usize,
 }
 
-pub struct Item {
-    pub sequence: usize,
-    pub kv_heads: Range<usize>,
-    pub tokens: Range<usize>,
-    pub range: usize,
-    pub columns: Range<usize>,
-}
-
-impl<'a> Plan<'a> {
+impl<'a> Limits<'a> {
     pub fn new(problem: &'a Problem, split: Split, threads: usize) -> Self {
         let group = problem.heads / problem.kv_heads;
-        let ranges = match split {
-            Split::Rows => 1,
-            Split::Columns => (1..).find(|&count| range_start(count) >= problem.columns).unwrap_or(1),
-        };
-        let wanted_items = 4 * threads;
-        let head_items = problem.sequences * problem.kv_heads * ranges;
-        let mut token_blocks = problem.tokens.div_ceil((SHARED_ROWS / group).max(1));
-        if split == Split::Rows {
-            token_blocks = token_blocks.max(wanted_items.div_ceil(head_items).min(problem.tokens * group / 32));
-        }
-        let tokens_per_item = problem.tokens.div_ceil(token_blocks);
-        // A cell's heads lie side by side in the cache, so an item that takes several reads whole cache lines.
-        let most_heads = (SHARED_ROWS / (tokens_per_item * group)).min(head_items / wanted_items);
-        let head_blocks = problem.kv_heads.div_ceil(most_heads.clamp(1, problem.kv_heads));
         Self {
             problem,
             threads,
             group,
-            ranges,
-            tokens_per_item,
-            kv_heads_per_item: problem.kv_heads.div_ceil(head_blocks),
+            tokens_per_item: (SHARED_ROWS / group).clamp(1, problem.tokens),
+            rows_per_item: SHARED_ROWS.max(group).min(problem.tokens * problem.heads),
+            ranges: if split == Split::Columns { range_of(problem.columns / TILE) + 2 } else { 0 },
         }
-    }
-
-    pub fn rows_per_item(&self) -> usize {
-        self.kv_heads_per_item * self.tokens_per_item * self.group
     }
 
     pub fn output_rows(&self) -> usize {
@@ -74,37 +42,76 @@ impl<'a> Plan<'a> {
     pub fn output_row(&self, sequence: usize, token: usize, head: usize) -> usize {
         (sequence * self.problem.tokens + token) * self.problem.heads + head
     }
+}
 
-    fn token_blocks(&self) -> usize {
-        self.problem.tokens.div_ceil(self.tokens_per_item)
+pub struct Plan<'a> {
+    pub limits: Limits<'a>,
+    pub order: &'a Order,
+    /// Whether an item takes one range, and leaves its result to be merged later.
+    pub shares_ranges: bool,
+    tokens_per_item: usize,
+    heads_per_item: usize,
+    /// For each run, the items up to and with its own.
+    ends: Vec<usize>,
+}
+
+pub struct Item<'a> {
+    pub run: &'a Run,
+    /// Whole groups, or a part of one.
+    pub heads: Range<usize>,
+    pub tokens: Range<usize>,
+    pub ranges: Range<usize>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(limits: Limits<'a>, order: &'a Order) -> Self {
+        let (problem, group, wanted) = (limits.problem, limits.group, ITEMS_PER_THREAD * limits.threads);
+        let fits = order.runs.iter().all(|run| run.ranges.len() <= limits.ranges);
+        let shares_ranges = fits && limits.threads > 1 && order.runs.iter().any(|run| run.ranges.len() > 1);
+        let parts: usize = order.runs.iter().map(|run| if shares_ranges { run.ranges.len() } else { 1 }).sum();
+        let head_items = parts * problem.kv_heads;
+        let longest = order.runs.iter().map(|run| run.tokens.len()).max().unwrap_or(1);
+        let token_blocks = longest.div_ceil(limits.tokens_per_item).max(wanted.div_ceil(head_items).min(longest * group / 32));
+        let tokens_per_item = longest.div_ceil(token_blocks);
+        // A cell's heads lie side by side in the cache, so an item that takes several reads whole cache lines.
+        let most_groups = (SHARED_ROWS / (tokens_per_item * group)).min(head_items / wanted).clamp(1, problem.kv_heads);
+        // Where threads would else stay idle, they share even a group, and each unpacks its tiles.
+        let group_parts = (1..=group).rev().find(|parts| {
+            group.is_multiple_of(*parts) && parts * head_items * longest.div_ceil(tokens_per_item) <= limits.threads
+        });
+        let heads_per_item =
+            group / group_parts.unwrap_or(1) * problem.kv_heads.div_ceil(problem.kv_heads.div_ceil(most_groups));
+        let mut plan = Self { limits, order, shares_ranges, tokens_per_item, heads_per_item, ends: Vec::new() };
+        for run in &order.runs {
+            plan.ends.push(plan.items() + plan.counts(run).iter().product::<usize>());
+        }
+        plan
     }
 
-    fn head_blocks(&self) -> usize {
-        self.problem.kv_heads.div_ceil(self.kv_heads_per_item)
+    /// A run's blocks of tokens, of ranges and of heads.
+    fn counts(&self, run: &Run) -> [usize; 3] {
+        let ranges = if self.shares_ranges { run.ranges.len() } else { 1 };
+        [run.tokens.len().div_ceil(self.tokens_per_item), ranges, self.limits.problem.heads.div_ceil(self.heads_per_item)]
     }
 
     pub fn items(&self) -> usize {
-        self.problem.sequences * self.head_blocks() * self.token_blocks() * self.ranges
+        self.ends.last().copied().unwrap_or(0)
     }
 
     /// Late tokens and far ranges hold the most work, so they come first and the small items fill the gaps.
-    pub fn item(&self, index: usize) -> Item {
-        let mut rest = self.items() - 1 - index;
-        let mut digit = |base: usize| {
-            let digit = rest % base;
-            rest /= base;
-            digit
+    pub fn item(&self, index: usize) -> Item<'a> {
+        let owner = self.ends.partition_point(|end| *end <= index);
+        let (run, from_end) = (&self.order.runs[owner], self.ends[owner] - 1 - index);
+        let [token_blocks, ranges, _] = self.counts(run);
+        let block = |index: usize, size: usize, all: Range<usize>| {
+            all.start + index * size..all.end.min(all.start + (index + 1) * size)
         };
-        let (token_block, range, head_block) =
-            (digit(self.token_blocks()), digit(self.ranges), digit(self.head_blocks()));
-        let block = |index: usize, size: usize, end: usize| index * size..end.min((index + 1) * size);
-        let last_column = if range + 1 == self.ranges { self.problem.columns } else { range_start(range + 1) };
+        let range = from_end / token_blocks % ranges;
         Item {
-            sequence: rest,
-            kv_heads: block(head_block, self.kv_heads_per_item, self.problem.kv_heads),
-            tokens: block(token_block, self.tokens_per_item, self.problem.tokens),
-            range,
-            columns: range_start(range)..last_column,
+            run,
+            heads: block(from_end / token_blocks / ranges, self.heads_per_item, 0..self.limits.problem.heads),
+            tokens: block(from_end % token_blocks, self.tokens_per_item, run.tokens.clone()),
+            ranges: if self.shares_ranges { range..range + 1 } else { 0..run.ranges.len() },
         }
     }
 }

@@ -1,41 +1,66 @@
-//! Quantized weights times f32 tokens, in int8: the CPU side of 0001, 0003 and 0006.
+//! Weights of any type times f32 tokens: dense matmuls, stacks of them, and the experts of a mixture.
 //!
-//! A tile of 16 rows by 256 columns is unpacked into unsigned bytes, and stays in the first-level cache while the tokens
-//! pass over it. Integer sums are exact and floats are added in one fixed order, so a token's bits depend on neither the
-//! batch, the threads, the weights' layout nor the instruction set.
+//! 1. `routing` sorts the products by the matrix that they use, while `input` rounds each token once to int8.
+//! 2. `driver` hands out panels of rows to the threads.
+//! 3. The weights' file in `formats` unpacks 8 rows at a time. For one or two tokens, `direct` multiplies them in registers.
+//!    For more they go into a `tile` of 16 rows, and one of the `forms` multiplies that by each token in turn.
+//!
+//! Integer sums are exact and floats are added in one fixed order, so a token's bits depend on neither the batch, the
+//! threads, the weights' layout nor the instruction set.
 
-mod dot;
-mod driver;
-mod format;
-mod input;
 #[cfg(target_arch = "x86_64")]
-mod one_token;
+mod direct;
+mod driver;
+pub(crate) mod formats;
+mod forms;
+mod input;
+mod routing;
 mod tile;
-mod unpack;
 mod upcoming;
 
-pub use format::{Layout, WeightType};
+pub use formats::{Layout, WeightType};
+pub use routing::Routing;
 
 use crate::{Isa, Team};
 
-/// One matrix of weights, and where its products go.
+/// The weights of one matmul, and where its products go.
 #[derive(Debug, Clone, Copy)]
 pub struct Member {
-    /// Contiguous rows of the input's width.
+    /// Contiguous rows of the input's width, for each matrix that the [`Routing`] names.
     pub weights: *const u8,
     pub kind: WeightType,
     pub layout: Layout,
     pub rows: usize,
-    /// Contiguous: `rows` floats for each token.
+    /// Contiguous: `rows` floats for each product.
     pub out: *mut f32,
 }
 
+/// Rows of `columns` floats, in three dimensions.
 #[derive(Debug, Clone, Copy)]
 pub struct Input {
-    /// Contiguous: `columns` floats for each token.
     pub data: *const f32,
     pub columns: usize,
-    pub tokens: usize,
+    pub counts: [usize; 3],
+    /// In bytes.
+    pub strides: [usize; 3],
+    pub routing: Routing,
+}
+
+impl Input {
+    /// Contiguous tokens for one matrix.
+    pub fn dense(data: *const f32, columns: usize, tokens: usize) -> Self {
+        Self { data, columns, counts: [tokens, 1, 1], strides: [4 * columns, 0, 0], routing: Routing::DENSE }
+    }
+
+    fn rows(&self) -> usize {
+        self.counts.iter().product()
+    }
+
+    fn row(&self, index: usize) -> *const f32 {
+        let (inner, outer) = (index % self.counts[0], index / self.counts[0]);
+        let offset = inner * self.strides[0] + outer % self.counts[1] * self.strides[1];
+        self.data.wrapping_byte_add(offset + outer / self.counts[1] * self.strides[2])
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -46,8 +71,8 @@ impl Matmul {
         isa.is_present().then_some(Self(isa))
     }
 
-    pub fn work_size(self, input: &Input, threads: usize) -> usize {
-        driver::work_size(input, threads)
+    pub fn work_size(self, kind: WeightType, input: &Input, threads: usize) -> usize {
+        driver::work_size(kind, input, threads)
     }
 
     /// Multiplies each member by `input`, which is converted once.

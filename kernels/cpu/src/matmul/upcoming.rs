@@ -8,20 +8,21 @@ use crate::words::prefetch;
 #[derive(Clone, Copy)]
 pub struct Upcoming {
     next: *const u8,
-    /// A third of the bytes that each step asks for: at most a cache line.
-    third: usize,
+    /// At most a cache line.
+    stride: usize,
 }
 
 impl Upcoming {
-    pub fn new(start: *const u8, bytes: usize, steps: usize) -> Self {
-        Self { next: start, third: bytes.div_ceil(3 * steps) }
+    /// Spreads `bytes` over that many `prefetches`.
+    pub fn new(start: *const u8, bytes: usize, prefetches: usize) -> Self {
+        Self { next: start, stride: bytes.div_ceil(prefetches) }
     }
 
     #[inline(always)]
-    pub unsafe fn step(&mut self) {
-        for _ in 0..3 {
+    pub unsafe fn advance(&mut self, prefetches: usize) {
+        for _ in 0..prefetches {
             prefetch(self.next);
-            self.next = self.next.wrapping_add(self.third);
+            self.next = self.next.wrapping_add(self.stride);
         }
     }
 }

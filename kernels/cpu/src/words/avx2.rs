@@ -1,8 +1,10 @@
-//! Eight 32-bit lanes on AVX2, for unpacking eight rows of a block format at once. `neon.rs` has the same interface.
+//! The AVX2 form, which every x86 instruction set uses.
 //!
-//! Every function needs AVX2 and F16C, and is inlined into a caller that has them.
+//! Every function needs AVX2, FMA and F16C, and is inlined into a caller that has them.
 
 use std::arch::x86_64::*;
+
+use crate::simd::each;
 
 #[derive(Clone, Copy)]
 pub struct Words(pub __m256i);
@@ -17,6 +19,12 @@ pub fn in_order(mut sum: __m256i) -> __m256i {
     // SAFETY: the assembly is only a comment.
     unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
     sum
+}
+
+/// Into the second-level cache.
+#[inline(always)]
+pub unsafe fn prefetch_far(at: *const u8) {
+    _mm_prefetch::<_MM_HINT_T1>(at.cast());
 }
 
 #[inline(always)]
@@ -146,6 +154,111 @@ impl Words {
     pub unsafe fn bits_as_floats(self) -> Floats {
         Floats(_mm256_castsi256_ps(self.0))
     }
+
+    #[inline(always)]
+    pub unsafe fn plus(self, other: Self) -> Self {
+        Self(_mm256_add_epi32(self.0, other.0))
+    }
+
+    /// Wraps in each byte.
+    #[inline(always)]
+    pub unsafe fn plus_bytes(self, other: Self) -> Self {
+        Self(_mm256_add_epi8(self.0, other.0))
+    }
+
+    /// Wraps in each 16 bits.
+    #[inline(always)]
+    pub unsafe fn plus_shorts(self, addend: i16) -> Self {
+        Self(_mm256_add_epi16(self.0, _mm256_set1_epi16(addend)))
+    }
+
+    /// Wraps in each 16 bits.
+    #[inline(always)]
+    pub unsafe fn times_shorts(self, factor: i16) -> Self {
+        Self(_mm256_mullo_epi16(self.0, _mm256_set1_epi16(factor)))
+    }
+
+    /// 0xff in each byte that has the one bit that the same byte of `bits` has, and else 0.
+    #[inline(always)]
+    pub unsafe fn has_each_bit(self, bits: Self) -> Self {
+        Self(_mm256_cmpeq_epi8(_mm256_and_si256(self.0, bits.0), bits.0))
+    }
+
+    /// 0xff in each unsigned byte that is over `bound`, and else 0.
+    #[inline(always)]
+    pub unsafe fn is_over(self, bound: u8) -> Self {
+        Self(_mm256_cmpgt_epi8(self.xor(0x8080_8080).0, _mm256_set1_epi8((bound ^ 0x80) as i8)))
+    }
+
+    /// Negates each byte for which `signs` [has the bit](Self::has_bits).
+    #[inline(always)]
+    pub unsafe fn negated_where(self, signs: Self, bits: u32) -> Self {
+        // With the other bits set, adding 0x81 gives 0x80 or a positive byte. The top bit is a sign as it is.
+        let addend = 0x8181_8181 & !((bits >> 7 & 0x0101_0101) * 0xff);
+        Self(_mm256_sign_epi8(self.0, signs.or(Self::splat(!bits)).plus_bytes(Self::splat(addend)).0))
+    }
+
+    /// The even and the odd signed bytes, each widened to 16 bits.
+    #[inline(always)]
+    pub unsafe fn widened(self) -> [Self; 2] {
+        [Self(_mm256_maddubs_epi16(_mm256_set1_epi16(1), self.0)), self.signed_high_bytes()]
+    }
+
+    /// As [`Self::zip`], by 16 bits.
+    #[inline(always)]
+    pub unsafe fn zip_shorts(self, other: Self) -> [Self; 2] {
+        [Self(_mm256_unpacklo_epi16(self.0, other.0)), Self(_mm256_unpackhi_epi16(self.0, other.0))]
+    }
+
+    /// The low halves of both, and their high halves.
+    #[inline(always)]
+    pub unsafe fn zip_halves(self, other: Self) -> [Self; 2] {
+        [Self(_mm256_permute2x128_si256::<0x20>(self.0, other.0)), Self(_mm256_permute2x128_si256::<0x31>(self.0, other.0))]
+    }
+
+    /// The low half of `self` and the high half of `other`.
+    #[inline(always)]
+    pub unsafe fn with_high_half_of(self, other: Self) -> Self {
+        Self(_mm256_blend_epi32::<0xf0>(self.0, other.0))
+    }
+
+    /// For each lane, the word of `table` that it indexes. Loads and blends beat a gather on AMD's CPUs, and on Intel's with the
+    /// microcode against Downfall.
+    #[inline(always)]
+    pub unsafe fn look_up(self, table: *const u32) -> Self {
+        let indices = self.to_memory();
+        let words = each!(lane in [0, 1, 2, 3, 4, 5, 6, 7] => in_order(_mm256_set1_epi32(*table.add(index(&indices, lane)) as i32)));
+        let pairs = each!(pair in [0, 1, 2, 3] => _mm256_blend_epi32::<0xaa>(words[2 * pair], words[2 * pair + 1]));
+        let fours = each!(four in [0, 1] => _mm256_blend_epi32::<0xcc>(pairs[2 * four], pairs[2 * four + 1]));
+        Self(_mm256_blend_epi32::<0xf0>(fours[0], fours[1]))
+    }
+
+    /// The same for entries of two words: the first words, and the second words.
+    #[inline(always)]
+    pub unsafe fn look_up_pairs(self, table: *const u64) -> [Self; 2] {
+        let indices = self.to_memory();
+        let entries = each!(lane in [0, 1, 4, 5, 2, 3, 6, 7] => in_order(_mm256_set1_epi64x(*table.add(index(&indices, lane)) as i64)));
+        let pairs = each!(pair in [0, 1, 2, 3] => _mm256_blend_epi32::<0xcc>(entries[2 * pair], entries[2 * pair + 1]));
+        let [a, b] = each!(four in [0, 1] => _mm256_castsi256_ps(in_order(_mm256_blend_epi32::<0xf0>(pairs[2 * four], pairs[2 * four + 1]))));
+        [Self(_mm256_castps_si256(_mm256_shuffle_ps::<0b10_00_10_00>(a, b))), Self(_mm256_castps_si256(_mm256_shuffle_ps::<0b11_01_11_01>(a, b)))]
+    }
+
+    /// Eight u16, one in each lane.
+    #[inline(always)]
+    pub unsafe fn load_shorts(from: *const u8) -> Self {
+        Self(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn to_memory(self) -> [u32; 8] {
+        std::mem::transmute(self.0)
+    }
+}
+
+/// A volatile read goes through memory, which is faster than taking a lane from a register.
+#[inline(always)]
+unsafe fn index(indices: &[u32; 8], lane: usize) -> usize {
+    (&raw const indices[lane]).read_volatile() as usize
 }
 
 impl Floats {
@@ -162,5 +275,60 @@ impl Floats {
     #[inline(always)]
     pub unsafe fn store(self, to: *mut f32) {
         _mm256_storeu_ps(to, self.0);
+    }
+
+    #[inline(always)]
+    pub unsafe fn splat(value: f32) -> Self {
+        Self(_mm256_set1_ps(value))
+    }
+
+    #[inline(always)]
+    pub unsafe fn load(from: *const f32) -> Self {
+        Self(_mm256_loadu_ps(from))
+    }
+
+    #[inline(always)]
+    pub unsafe fn plus(self, other: Self) -> Self {
+        Self(_mm256_add_ps(self.0, other.0))
+    }
+
+    #[inline(always)]
+    pub unsafe fn max(self, other: Self) -> Self {
+        Self(_mm256_max_ps(self.0, other.0))
+    }
+
+    /// `self * factor + addend`, rounded once.
+    #[inline(always)]
+    pub unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
+    }
+
+    #[inline(always)]
+    pub unsafe fn bits(self) -> Words {
+        Words(_mm256_castps_si256(self.0))
+    }
+
+    /// In the order `((0 + 4) + (2 + 6)) + ((1 + 5) + (3 + 7))`.
+    #[inline(always)]
+    pub unsafe fn sum(self) -> f32 {
+        let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+        let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+        _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+    }
+
+    #[inline(always)]
+    pub unsafe fn largest(self) -> f32 {
+        let four = _mm_max_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+        let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+        _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+    }
+
+    /// The sum of the lanes of each, in the order `((0 + 2) + (1 + 3)) + ((4 + 6) + (5 + 7))`.
+    #[inline(always)]
+    pub unsafe fn sums([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        let ab = _mm256_add_ps(_mm256_unpacklo_ps(a.0, b.0), _mm256_unpackhi_ps(a.0, b.0));
+        let cd = _mm256_add_ps(_mm256_unpacklo_ps(c.0, d.0), _mm256_unpackhi_ps(c.0, d.0));
+        let halves = _mm256_add_ps(_mm256_shuffle_ps::<0b01_00_01_00>(ab, cd), _mm256_shuffle_ps::<0b11_10_11_10>(ab, cd));
+        std::mem::transmute(_mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves)))
     }
 }

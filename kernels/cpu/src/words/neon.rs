@@ -1,4 +1,4 @@
-//! Eight 32-bit lanes on NEON. `avx2.rs` has the same interface, and describes it.
+//! The NEON form. `avx2.rs` describes each method.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
@@ -7,7 +7,13 @@ use std::arch::asm;
 pub struct Words([uint32x4_t; 2]);
 
 #[derive(Clone, Copy)]
-pub struct Floats([float32x4_t; 2]);
+pub struct Floats(pub [float32x4_t; 2]);
+
+/// Into the second-level cache.
+#[inline(always)]
+pub unsafe fn prefetch_far(at: *const u8) {
+    prefetch(at);
+}
 
 #[inline(always)]
 pub unsafe fn prefetch(at: *const u8) {
@@ -134,6 +140,84 @@ impl Words {
     pub unsafe fn bits_as_floats(self) -> Floats {
         Floats(self.0.map(|words| vreinterpretq_f32_u32(words)))
     }
+
+    #[inline(always)]
+    pub unsafe fn plus(self, other: Self) -> Self {
+        self.with(other, |a, b| vaddq_u32(a, b))
+    }
+
+    #[inline(always)]
+    pub unsafe fn plus_bytes(self, other: Self) -> Self {
+        self.with_bytes(other, |a, b| vaddq_u8(a, b))
+    }
+
+    #[inline(always)]
+    pub unsafe fn plus_shorts(self, addend: i16) -> Self {
+        Self(self.0.map(|words| vreinterpretq_u32_s16(vaddq_s16(vreinterpretq_s16_u32(words), vdupq_n_s16(addend)))))
+    }
+
+    #[inline(always)]
+    pub unsafe fn times_shorts(self, factor: i16) -> Self {
+        Self(self.0.map(|words| vreinterpretq_u32_s16(vmulq_n_s16(vreinterpretq_s16_u32(words), factor))))
+    }
+
+    #[inline(always)]
+    pub unsafe fn has_each_bit(self, bits: Self) -> Self {
+        self.with_bytes(bits, |a, b| vtstq_u8(a, b))
+    }
+
+    #[inline(always)]
+    pub unsafe fn is_over(self, bound: u8) -> Self {
+        self.with_bytes(self, |a, _| vcgtq_u8(a, vdupq_n_u8(bound)))
+    }
+
+    #[inline(always)]
+    pub unsafe fn negated_where(self, signs: Self, bits: u32) -> Self {
+        self.with_bytes(signs.has_bits(bits), |a, mask| vsubq_u8(veorq_u8(a, mask), mask))
+    }
+
+    #[inline(always)]
+    pub unsafe fn widened(self) -> [Self; 2] {
+        [self.shift(8).signed_high_bytes(), self.signed_high_bytes()]
+    }
+
+    #[inline(always)]
+    pub unsafe fn zip_shorts(self, other: Self) -> [Self; 2] {
+        let shorts = |words| vreinterpretq_u16_u32(words);
+        [self.with(other, |a, b| vreinterpretq_u32_u16(vzip1q_u16(shorts(a), shorts(b)))), self.with(other, |a, b| vreinterpretq_u32_u16(vzip2q_u16(shorts(a), shorts(b))))]
+    }
+
+    #[inline(always)]
+    pub unsafe fn zip_halves(self, other: Self) -> [Self; 2] {
+        [Self([self.0[0], other.0[0]]), Self([self.0[1], other.0[1]])]
+    }
+
+    #[inline(always)]
+    pub unsafe fn with_high_half_of(self, other: Self) -> Self {
+        Self([self.0[0], other.0[1]])
+    }
+
+    #[inline(always)]
+    pub unsafe fn look_up(self, table: *const u32) -> Self {
+        let indices: [u32; 8] = std::mem::transmute(self);
+        Self::load(indices.map(|index| *table.add(index as usize)).as_ptr().cast())
+    }
+
+    #[inline(always)]
+    pub unsafe fn look_up_pairs(self, table: *const u64) -> [Self; 2] {
+        let indices: [u32; 8] = std::mem::transmute(self);
+        Self::deinterleaved(indices.map(|index| *table.add(index as usize)).as_ptr().cast())
+    }
+
+    #[inline(always)]
+    pub unsafe fn load_shorts(from: *const u8) -> Self {
+        Self([0, 8].map(|at| vmovl_u16(vreinterpret_u16_u8(vld1_u8(from.add(at))))))
+    }
+
+    #[inline(always)]
+    unsafe fn with_bytes(self, other: Self, each: impl Fn(uint8x16_t, uint8x16_t) -> uint8x16_t) -> Self {
+        self.with(other, |a, b| vreinterpretq_u32_u8(each(vreinterpretq_u8_u32(a), vreinterpretq_u8_u32(b))))
+    }
 }
 
 impl Floats {
@@ -151,5 +235,52 @@ impl Floats {
     pub unsafe fn store(self, to: *mut f32) {
         vst1q_f32(to, self.0[0]);
         vst1q_f32(to.add(4), self.0[1]);
+    }
+
+    #[inline(always)]
+    pub unsafe fn splat(value: f32) -> Self {
+        Self([vdupq_n_f32(value); 2])
+    }
+
+    #[inline(always)]
+    pub unsafe fn load(from: *const f32) -> Self {
+        Self([vld1q_f32(from), vld1q_f32(from.add(4))])
+    }
+
+    #[inline(always)]
+    pub unsafe fn plus(self, other: Self) -> Self {
+        Self([vaddq_f32(self.0[0], other.0[0]), vaddq_f32(self.0[1], other.0[1])])
+    }
+
+    #[inline(always)]
+    pub unsafe fn max(self, other: Self) -> Self {
+        Self([vmaxq_f32(self.0[0], other.0[0]), vmaxq_f32(self.0[1], other.0[1])])
+    }
+
+    #[inline(always)]
+    pub unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self([0, 1].map(|half| vfmaq_f32(addend.0[half], self.0[half], factor.0[half])))
+    }
+
+    #[inline(always)]
+    pub unsafe fn bits(self) -> Words {
+        Words(self.0.map(|floats| vreinterpretq_u32_f32(floats)))
+    }
+
+    #[inline(always)]
+    pub unsafe fn sum(self) -> f32 {
+        let four = vaddq_f32(self.0[0], self.0[1]);
+        vpadds_f32(vadd_f32(vget_low_f32(four), vget_high_f32(four)))
+    }
+
+    #[inline(always)]
+    pub unsafe fn largest(self) -> f32 {
+        vmaxvq_f32(vmaxq_f32(self.0[0], self.0[1]))
+    }
+
+    #[inline(always)]
+    pub unsafe fn sums([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        let half = |four| vpadds_f32(vadd_f32(vget_low_f32(four), vget_high_f32(four)));
+        [a, b, c, d].map(|each| half(each.0[0]) + half(each.0[1]))
     }
 }

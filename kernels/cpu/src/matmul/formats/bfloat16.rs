@@ -1,0 +1,31 @@
+//! BF16: the high half of an f32.
+
+use std::mem::MaybeUninit;
+
+use super::float32::padded;
+use super::prelude::*;
+
+pub struct Weights;
+
+impl Format for Weights {
+    const BLOCK: (usize, usize) = (1, 2);
+    const F16_OFFSETS: &[usize] = &[];
+    const ROUNDING: Rounding = Rounding::None;
+    type Form = Plain;
+
+    #[inline(always)]
+    unsafe fn unpack(source: &Source, sink: &mut impl Sink) {
+        let mut padding = MaybeUninit::uninit();
+        let source = padded(source, 2, &mut padding);
+        for part in 0..8 {
+            let words = source.words(16 * part);
+            for side in 0..2 {
+                let columns = steps!(step => {
+                    let pair = words[2 * side + step / 2];
+                    [pair.shift(16), pair.and(0xffff_0000)][step % 2]
+                });
+                sink.four_steps(2 * part + side, columns);
+            }
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! The weight types. To add one, write a file that implements [`Format`] and add its row to the table below.
+//!
+//! Each file starts with its block's bytes. `unpack` reads eight rows at once, one to a lane, and never reads outside
+//! the blocks that it unpacks.
+
+mod grids;
+mod k_scales;
+mod nibbles;
+
+#[cfg(target_arch = "x86_64")]
+use super::direct::{self, Direct};
+use super::forms::{self, Form, Multiply};
+use super::input::Rounding;
+use super::tile::{Half, Writer};
+use super::upcoming::Upcoming;
+use crate::Isa;
+use crate::codebook::Codebook;
+use crate::words::{Floats, Words};
+
+macro_rules! weight_types {
+    ($($name:ident = $id:literal in $file:ident,)*) => {
+        $(pub(crate) mod $file;)*
+
+        #[allow(non_camel_case_types)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum WeightType {
+            $($name,)*
+        }
+
+        impl WeightType {
+            pub const ALL: [Self; [$($id),*].len()] = [$(Self::$name),*];
+
+            /// The type with this number in ggml and in GGUF files.
+            pub fn from_id(id: u32) -> Option<Self> {
+                match id {
+                    $($id => Some(Self::$name),)*
+                    _ => None,
+                }
+            }
+        }
+
+        static TABLE: [Entry; WeightType::ALL.len()] = [$(Entry::of::<$file::Weights>($id)),*];
+    };
+}
+
+weight_types! {
+    F32 = 0 in float32,
+    F16 = 1 in float16,
+    BF16 = 30 in bfloat16,
+    Q1_0 = 41 in q1_0,
+    Q2_0 = 42 in q2_0,
+    Q4_0 = 2 in q4_0,
+    Q4_1 = 3 in q4_1,
+    Q5_0 = 6 in q5_0,
+    Q5_1 = 7 in q5_1,
+    Q8_0 = 8 in q8_0,
+    Q2_K = 10 in q2_k,
+    Q3_K = 11 in q3_k,
+    Q4_K = 12 in q4_k,
+    Q5_K = 13 in q5_k,
+    Q6_K = 14 in q6_k,
+    IQ1_S = 19 in iq1_s,
+    IQ1_M = 29 in iq1_m,
+    IQ2_XXS = 16 in iq2_xxs,
+    IQ2_XS = 17 in iq2_xs,
+    IQ2_S = 22 in iq2_s,
+    IQ3_XXS = 18 in iq3_xxs,
+    IQ3_S = 21 in iq3_s,
+    IQ4_NL = 20 in iq4_nl,
+    IQ4_XS = 23 in iq4_xs,
+    TQ1_0 = 34 in tq1_0,
+    TQ2_0 = 35 in tq2_0,
+    MXFP4 = 39 in mxfp4,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    /// As in the model's file.
+    Rows,
+    /// As the base repacks at load: the blocks of 8 rows merged, with their codes interleaved by 8 bytes.
+    Interleaved,
+}
+
+pub(crate) trait Format {
+    /// The weights in a block, and its bytes.
+    const BLOCK: (usize, usize);
+    /// Where a block has f16 scales. Tests put finite values there, and random bytes in the rest.
+    const F16_OFFSETS: &[usize] = &[0];
+    const ROUNDING: Rounding = Rounding::Tile;
+    const CODEBOOK: Option<&Codebook> = None;
+    /// Whether [`Self::unpack_interleaved`] is written.
+    const INTERLEAVES: bool = false;
+    type Form: Form;
+
+    /// Gives the sink one tile's width of eight rows.
+    unsafe fn unpack(source: &Source, sink: &mut impl Sink);
+
+    unsafe fn unpack_interleaved(_: &Source, _: &mut impl Sink) {
+        unreachable!("the type is not taken in this layout")
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Source {
+    /// Each row's first block; only the first pointer counts in the interleaved layout.
+    pub rows: [*const u8; 8],
+    /// A tile's width, or less at the end of a row.
+    pub columns: usize,
+    pub codebook: *const u8,
+}
+
+impl Source {
+    /// The 16 bytes at `offset` of each row, as four words with a row in each lane.
+    #[inline(always)]
+    pub unsafe fn words(&self, offset: usize) -> [Words; 4] {
+        Words::transposed(&self.rows, offset)
+    }
+
+    /// The f16 that the 16 bytes at `offset` start with.
+    #[inline(always)]
+    unsafe fn f16_at(&self, offset: usize) -> Floats {
+        self.words(offset)[0].halves()[0]
+    }
+
+    /// The f16 that ends at `end`.
+    #[inline(always)]
+    unsafe fn f16_before(&self, end: usize) -> Floats {
+        self.words(end - 16)[3].halves()[1]
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, bytes: usize) {
+        for row in &mut self.rows {
+            *row = row.wrapping_add(bytes);
+        }
+    }
+}
+
+/// Takes unpacked weights: to store them in a tile, or to multiply them at once.
+pub(crate) trait Sink {
+    /// Where a grouped type's factors, scales and mins go. A group's scale goes there before its codes come.
+    fn header(&self) -> Half;
+    /// The unsigned codes of columns `16 * index` on, or the floats of columns `4 * index` on. Only groups may come in any order.
+    unsafe fn four_steps(&mut self, index: usize, steps: [Words; 4]);
+    /// Follows the codes of a blocked type's 32 columns.
+    unsafe fn end_block(&mut self, block: usize, factors: Floats, mins: Option<Floats>);
+}
+
+/// The code that is made for one type in one layout.
+pub(super) struct Unpackers {
+    pub to_tile: unsafe fn(&Source, Half, &mut Upcoming),
+    /// By the number of tokens, from 1.
+    #[cfg(target_arch = "x86_64")]
+    pub direct: [Direct; direct::MOST_TOKENS],
+}
+
+impl Unpackers {
+    const fn of<F: Format, const INTERLEAVED: bool>() -> Self {
+        Self {
+            to_tile: to_tile::<F, INTERLEAVED>,
+            #[cfg(target_arch = "x86_64")]
+            direct: [direct::multiply::<F, INTERLEAVED, 1>, direct::multiply::<F, INTERLEAVED, 2>],
+        }
+    }
+}
+
+#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
+unsafe fn to_tile<F: Format, const INTERLEAVED: bool>(source: &Source, half: Half, upcoming: &mut Upcoming) {
+    let mut writer = Writer { half, upcoming: *upcoming };
+    if INTERLEAVED { F::unpack_interleaved(source, &mut writer) } else { F::unpack(source, &mut writer) }
+    *upcoming = writer.upcoming;
+}
+
+struct Entry {
+    id: u32,
+    block: (usize, usize),
+    f16_offsets: &'static [usize],
+    rounding: Rounding,
+    codebook: Option<&'static Codebook>,
+    rows: Unpackers,
+    interleaved: Option<Unpackers>,
+    multiplier: fn(Isa) -> Multiply,
+}
+
+impl Entry {
+    const fn of<F: Format>(id: u32) -> Self {
+        Self {
+            id,
+            block: F::BLOCK,
+            f16_offsets: F::F16_OFFSETS,
+            rounding: F::ROUNDING,
+            codebook: F::CODEBOOK,
+            rows: Unpackers::of::<F, false>(),
+            interleaved: if F::INTERLEAVES { Some(Unpackers::of::<F, true>()) } else { None },
+            multiplier: forms::multiplier::<F::Form>,
+        }
+    }
+}
+
+impl WeightType {
+    fn entry(self) -> &'static Entry {
+        &TABLE[self as usize]
+    }
+
+    pub fn id(self) -> u32 {
+        self.entry().id
+    }
+
+    /// The weights in a block, and its bytes.
+    pub fn block(self) -> (usize, usize) {
+        self.entry().block
+    }
+
+    pub fn f16_offsets(self) -> &'static [usize] {
+        self.entry().f16_offsets
+    }
+
+    pub fn row_bytes(self, columns: usize) -> usize {
+        (columns >> self.block().0.trailing_zeros()) * self.block().1
+    }
+
+    pub fn takes(self, layout: Layout, rows: usize, columns: usize) -> bool {
+        let interleaves = self.entry().interleaved.is_some() && rows.is_multiple_of(8);
+        columns.is_multiple_of(self.block().0) && (layout == Layout::Rows || interleaves)
+    }
+
+    /// Whether both types multiply the same converted input.
+    pub fn shares_input(self, other: Self) -> bool {
+        self.rounding() == other.rounding()
+    }
+
+    pub(super) fn rounding(self) -> Rounding {
+        self.entry().rounding
+    }
+
+    pub(crate) fn codebook(self) -> Option<&'static Codebook> {
+        self.entry().codebook
+    }
+
+    pub(super) fn unpackers(self, layout: Layout) -> &'static Unpackers {
+        self.entry().interleaved.as_ref().filter(|_| layout == Layout::Interleaved).unwrap_or(&self.entry().rows)
+    }
+
+    pub(super) fn multiplier(self, isa: Isa) -> Multiply {
+        (self.entry().multiplier)(isa)
+    }
+}
+
+/// What a format's file needs.
+mod prelude {
+    pub use super::super::forms::{Blocked, Grouped, Plain};
+    pub use super::super::input::Rounding;
+    pub(crate) use super::{Format, Sink, Source};
+    pub use crate::codebook::{Codebook, f16_power_of_two};
+    pub(crate) use crate::simd::{each, unrolled};
+    pub use crate::words::{Floats, NIBBLES, Words, ZERO, bits_of_step};
+
+    /// The four words for which `$each` gives word `$step`.
+    macro_rules! steps {
+        ($step:ident => $each:expr) => {
+            each!($step in [0, 1, 2, 3] => $each)
+        };
+    }
+    pub(crate) use steps;
+}

@@ -1,0 +1,52 @@
+//! For types whose block is a whole tile's width, with an integer scale for each group of `GROUP` steps.
+//!
+//! With `MINS`, a weight is `factors[0] * scale * code - factors[1] * min`.
+//! Without, it is `factors[0] * (scale * code + min)`, where the min takes back the code that stands for zero.
+
+use super::{Form, Scaling, accumulate, lanes, prefetch_for, run_length, runs};
+use crate::matmul::tile::{BLOCKS, Tile, Token, Totals};
+use crate::matmul::upcoming::Upcoming;
+use crate::simd::{Simd, unrolled};
+
+pub struct Grouped<const GROUP: usize, const RUN: usize, const MINS: bool>;
+
+impl<const GROUP: usize, const RUN: usize, const MINS: bool> Form for Grouped<GROUP, RUN, MINS> {
+    const SCALING: Scaling = Scaling::Groups(GROUP);
+    const RUN: usize = RUN;
+    const HAS_MINS: bool = MINS;
+
+    #[inline(always)]
+    unsafe fn multiply<S: Simd, const T: usize>(
+        tile: *const Tile,
+        _: usize,
+        tokens: [*const Token; T],
+        totals: *mut Totals,
+        upcoming: &mut Upcoming,
+    ) {
+        let length = run_length::<S, Self>();
+        let mut sums = [S::splat_int(0); T];
+        for block in 0..BLOCKS {
+            prefetch_for::<T>(upcoming);
+            unrolled!(index in 0..8 / run_length::<S, Self>() => {
+                let runs = runs::<S, Self, T>(tile, tokens, 8 * block + index * length);
+                let scales = lanes::<S, _>(&raw const (*tile).scales, 8 / GROUP * block + index * length / GROUP);
+                for token in 0..T {
+                    sums[token] = S::add_scaled(sums[token], runs[token], scales);
+                }
+            });
+        }
+        let group_sums = if GROUP == 8 { Token::SUMS_OF_32 } else { Token::SUMS_OF_16 };
+        unrolled!(token in 0..T => {
+            let (sums, token, totals) = (*sums.get_unchecked(token), *tokens.get_unchecked(token), totals.add(token));
+            let mut mins = if MINS { S::splat_int(0) } else { sums };
+            for pair in 0..32 / GROUP {
+                mins = S::add_pairs(mins, lanes::<S, _>(&raw const (*tile).mins, pair), Token::word(token, group_sums + 4 * pair));
+            }
+            let scale = (*token).scales[0];
+            accumulate::<S>(totals, if MINS { sums } else { mins }, (*tile).factors[0].as_ptr(), scale);
+            if MINS {
+                accumulate::<S>(totals, mins, (*tile).factors[1].as_ptr(), -scale);
+            }
+        });
+    }
+}

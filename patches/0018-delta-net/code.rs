@@ -1,0 +1,94 @@
+//! DeltaNet on the CPU: reads the `GATED_DELTA_NET` and `SSM_CONV` nodes, and runs our kernels on them.
+
+use ggml_sys::{GGML_TYPE_F32, ggml_tensor};
+use lf_kernels::Team;
+use lf_kernels::attention::Rows;
+use lf_kernels::delta_net::{Convolution, DeltaNet, DeltaRule};
+
+use crate::cpu::{Cpu, Op};
+use crate::graph::Tensor;
+use crate::nodes::foreign::require_known;
+use crate::{Code, Decline};
+
+pub static CODE: Code = Code {
+    cpu_ops: &[
+        Op { name: "GATED_DELTA_NET", work_size, compute: apply_rule },
+        Op { name: "SSM_CONV", work_size: |_, _| 0, compute: convolve },
+    ],
+    ..Code::NONE
+};
+
+const SHAPE: Decline = Decline::because("shape", "the kernel does not cover this layout of the tensors");
+const HEAD_SIZE: Decline = Decline::because("head_size", "it takes head sizes up to 512, in steps of 16");
+const TAPS: Decline = Decline::because("convolution", "it takes convolutions of 4 taps, over a multiple of 16 channels");
+
+fn work_size(cpu: Cpu, threads: usize) -> usize {
+    DeltaNet::new(cpu.isa).map_or(0, |kernel| kernel.work_size(threads))
+}
+
+/// The node's `N` sources, if it has no others, and all have rows of floats.
+fn float_sources<const N: usize>(node: &ggml_tensor, params: usize) -> Result<[&ggml_tensor; N], Decline> {
+    require_known(node, N, params)?;
+    let is_floats = |tensor: &&ggml_tensor| tensor.type_ == GGML_TYPE_F32 && tensor.nb[0] == 4 && !tensor.ne.contains(&0);
+    let sources = std::array::from_fn(|index| node.source(index).filter(is_floats));
+    if sources.iter().any(Option::is_none) || !is_floats(&node) || !node.is_packed(4 * node.size(0)) {
+        return Err(SHAPE);
+    }
+    Ok(sources.map(|source| source.unwrap_or(node)))
+}
+
+unsafe fn apply_rule(cpu: Cpu, node: &ggml_tensor, team: &Team<'_>) -> Result<(), Decline> {
+    let [queries, keys, values, gates, betas, states] = float_sources(node, 1)?;
+    let ([size, heads, tokens, sequences], snapshots) = (values.ne.map(|size| size as usize), node.op_params[0] as usize);
+    let count = |tensor: &ggml_tensor| tensor.ne.iter().product::<i64>() as usize;
+    if !DeltaRule::takes_size(size) {
+        return Err(HEAD_SIZE);
+    }
+    let is_covered = queries.ne == keys.ne
+        && [keys.size(0), keys.size(2), keys.size(3)] == [size, tokens, sequences]
+        && [gates, betas].iter().all(|factors| factors.ne[1..] == values.ne[1..])
+        && [1, size].contains(&gates.size(0))
+        && states.is_packed(4 * states.size(0))
+        && count(states) == size * size * heads * sequences
+        && (1..=i32::MAX as usize).contains(&snapshots)
+        && count(node) == count(values) + snapshots * count(states);
+    let rows = |tensor: &ggml_tensor| Rows { data: tensor.data.cast(), strides: [tensor.nb[1], tensor.nb[2], tensor.nb[3]] };
+    let rule = DeltaRule {
+        queries: rows(queries),
+        keys: rows(keys),
+        values: rows(values),
+        gates: rows(gates),
+        betas: rows(betas),
+        has_gate_per_column: gates.size(0) == size,
+        states: states.data.cast(),
+        out: node.data.cast(),
+        snapshots,
+        size,
+        heads,
+        key_heads: keys.size(1),
+        tokens,
+        sequences,
+    };
+    // SAFETY: the shapes are checked, and the caller is every thread of the pool.
+    DeltaNet::new(cpu.isa).filter(|_| is_covered).map(|kernel| unsafe { kernel.apply(&rule, team) }).ok_or(SHAPE)
+}
+
+unsafe fn convolve(cpu: Cpu, node: &ggml_tensor, team: &Team<'_>) -> Result<(), Decline> {
+    let [input, weights] = float_sources(node, 0)?;
+    let (channels, tokens) = (node.size(0), node.size(1));
+    if weights.size(0) != Convolution::TAPS || !channels.is_multiple_of(Convolution::CHANNEL_STEP) {
+        return Err(TAPS);
+    }
+    let is_covered = input.nb[1] == 4 * (tokens + Convolution::TAPS - 1) && weights.is_packed(4 * Convolution::TAPS);
+    let convolution = Convolution {
+        input: input.data.cast(),
+        input_stride: input.nb[2],
+        weights: weights.data.cast(),
+        out: node.data.cast(),
+        channels,
+        tokens,
+        sequences: node.size(2),
+    };
+    // SAFETY: as above.
+    DeltaNet::new(cpu.isa).filter(|_| is_covered).map(|kernel| unsafe { kernel.convolve(&convolution, team) }).ok_or(SHAPE)
+}

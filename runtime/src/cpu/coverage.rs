@@ -1,0 +1,51 @@
+//! Tells the user at start what a model's graph leaves to stock, and what that costs in speed and in repeatability.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, PoisonError};
+
+use ggml_sys::ggml_tensor;
+
+use super::host::Cpu;
+use super::{attention, matmul};
+use crate::graph::Tensor;
+use crate::{Decline, log};
+
+/// A share of the matmuls' work, in percent, that is worth a line.
+const MUCH: u64 = 10;
+
+/// What has been said.
+static SAID: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+
+fn say_once(subject: &'static str, message: std::fmt::Arguments<'_>) {
+    if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(subject) {
+        log(message);
+    }
+}
+
+/// Stock's matmuls and attention choose their kernel by the batch, so each breaks the promise of the same answer.
+fn note_batch_dependence(op: &'static str, node: &ggml_tensor, why: &str) {
+    say_once(op, format_args!("results may depend on the batch: {op} ({}) {why}", node.name()));
+}
+
+pub fn review(cpu: Cpu, nodes: &[&ggml_tensor]) {
+    let (mut total, mut declined) = (0, BTreeMap::<&str, u64>::new());
+    for node in nodes {
+        let (work, refusal) = match node {
+            _ if matmul::is_matmul(cpu, node) => matmul::foresee(cpu, node),
+            _ if node.op == cpu.host.flash_attn_ext => (0, attention::foresee(cpu, node)),
+            _ => continue,
+        };
+        if node.op == cpu.host.flash_attn_ext && attention::lacks_positions(cpu, node) {
+            note_batch_dependence(cpu.op_of(node), node, "has a computed mask, so it sums in the order of the cells");
+        }
+        total += work;
+        if let Some(Decline { explanation: Some(why), .. }) = refusal {
+            *declined.entry(why).or_default() += work;
+            note_batch_dependence(cpu.op_of(node), node, &format!("is left to stock by its patch ({why})"));
+        }
+    }
+    let percent = 100 * declined.values().sum::<u64>() / total.max(1);
+    if let Some((why, _)) = declined.iter().max_by_key(|(_, work)| **work).filter(|_| percent >= MUCH) {
+        say_once("share", format_args!("{percent}% of the CPU's matmul work is left to stock, mostly because {why}"));
+    }
+}

@@ -1,0 +1,108 @@
+//! The ggml that loaded the library, and the instruction set that our kernels use beside it.
+
+use std::ffi::{CStr, c_char};
+use std::mem::offset_of;
+
+use ggml_sys::{ggml_compute_params, ggml_op, ggml_tensor, ggml_threadpool, ggml_type};
+use lf_kernels::{Isa, Team};
+use lf_switches::{CPU_ISA, Settings};
+use once_cell::sync::{Lazy, OnceCell};
+
+use crate::nodes::foreign;
+use crate::{log, settings};
+
+/// What the library needs of the ggml that loads it. Op numbers move between bases.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Host {
+    size: usize,
+    layout: [usize; 12],
+    pub(super) mul_mat: ggml_op,
+    pub(super) mul_mat_id: ggml_op,
+    pub(super) flash_attn_ext: ggml_op,
+    pub(super) barrier: unsafe extern "C" fn(*mut ggml_threadpool),
+    pub(super) compute_forward: unsafe extern "C" fn(*mut ggml_compute_params, *mut ggml_tensor),
+    op_count: ggml_op,
+    op_name: unsafe extern "C" fn(ggml_op) -> *const c_char,
+    /// Turns one block into floats, if the base has the type and its blocks have this many bytes.
+    dequantize: unsafe extern "C" fn(ggml_type, *const u8, usize, *mut f32),
+}
+
+/// In the order of `GGML_LF_LAYOUT` in `ggml-lf-layout.h`.
+const LAYOUT: [usize; 12] = [
+    size_of::<ggml_tensor>(),
+    offset_of!(ggml_tensor, ne),
+    offset_of!(ggml_tensor, op),
+    offset_of!(ggml_tensor, flags),
+    offset_of!(ggml_tensor, src),
+    offset_of!(ggml_tensor, data),
+    offset_of!(ggml_tensor, extra),
+    size_of::<ggml_compute_params>(),
+    offset_of!(ggml_compute_params, wdata),
+    offset_of!(ggml_compute_params, threadpool),
+    offset_of!(ggml_compute_params, use_ref),
+    ggml_sys::GGML_TENSOR_FLAG_COMPUTE as usize,
+];
+
+/// With the name of each op. `Some(None)` once a ggml with other layouts has attached.
+static HOST: OnceCell<Option<(Host, Vec<String>)>> = OnceCell::new();
+static ISA: Lazy<Option<Isa>> = Lazy::new(|| Isa::choose(settings().value(&CPU_ISA)));
+
+/// # Safety
+/// `host` points to a struct that starts with its size.
+pub(crate) unsafe fn attach(host: *const Host) {
+    // SAFETY: the rest is read only if the size is ours.
+    let host = unsafe { (host.cast::<usize>().read() == size_of::<Host>()).then(|| *host) };
+    let learn = |host: Host| {
+        lf_kernels::learn_codebooks(&|kind, block, values| {
+            if !foreign::is_renumbered(kind) {
+                // SAFETY: `values` holds a block of the type that the number stands for.
+                unsafe { (host.dequantize)(kind, block.as_ptr(), block.len(), values.as_mut_ptr()) }
+            }
+        });
+        // SAFETY: ggml has a constant name for each op below the count.
+        let name = |op| unsafe { CStr::from_ptr((host.op_name)(op)) }.to_string_lossy().into_owned();
+        (host, (0..host.op_count).map(name).collect())
+    };
+    if HOST.get_or_init(|| host.filter(|host| host.layout == LAYOUT).map(learn)).is_none() {
+        log("error: libggml-lf does not match this ggml, so no CPU kernel runs; build both from one tree");
+    }
+}
+
+/// Why no kernel can run on this CPU with these settings.
+pub(crate) fn obstacle(settings: &Settings) -> Option<&'static str> {
+    match Isa::choose(settings.value(&CPU_ISA)) {
+        _ if matches!(HOST.get(), Some(None)) => Some("libggml-lf does not match this ggml"),
+        None if cfg!(target_arch = "aarch64") => {
+            Some("nobody has timed the NEON kernels; GGML_LF_CPU_ISA=neon tries them")
+        }
+        None => Some("this CPU has no AVX2"),
+        Some(_) => None,
+    }
+}
+
+/// A CPU that can run our kernels.
+#[derive(Clone, Copy)]
+pub struct Cpu {
+    pub(super) host: &'static Host,
+    op_names: &'static [String],
+    pub isa: Isa,
+}
+
+impl Cpu {
+    pub(super) fn get() -> Option<Self> {
+        let (host, op_names) = HOST.get()?.as_ref()?;
+        Some(Self { host, op_names, isa: (*ISA)? })
+    }
+
+    /// As `ggml_op_name` gives it.
+    pub fn op_of(self, node: &ggml_tensor) -> &'static str {
+        &self.op_names[node.op as usize]
+    }
+
+    pub(super) fn with_team<T>(self, params: &ggml_compute_params, run: impl FnOnce(&Team<'_>) -> T) -> T {
+        // SAFETY: every thread of the pool runs the same kernel, so all of them reach each barrier.
+        let barrier = || unsafe { (self.host.barrier)(params.threadpool) };
+        run(&Team { index: params.ith as usize, size: params.nth as usize, work: params.wdata.cast(), barrier: &barrier })
+    }
+}

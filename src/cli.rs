@@ -293,6 +293,9 @@ pub struct MeasureArgs {
 
 #[derive(Args)]
 pub struct BenchArgs {
+    /// Say in a few lines whether the overlay is worth it for this model
+    #[arg(long, conflicts_with_all = ["patch", "quick", "out", "peer"])]
+    pub summary: bool,
     /// Only these patches, as in 0002,0009; `all` is all defaults against stock, and `depths` the same at four depths
     #[arg(long, value_name = "IDS", value_delimiter = ',')]
     pub patch: Option<Vec<String>>,

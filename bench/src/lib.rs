@@ -1,15 +1,18 @@
 //! KLD, throughput, statistics and reports. It knows no patch by name: each patch's manifest declares its scenario.
 
+mod headline;
 mod kld;
 mod measure;
 mod peer;
 pub mod probe;
+mod progress;
 pub mod report;
 mod rig;
 mod run;
 mod server;
 mod sides;
 mod stats;
+pub mod summary;
 mod text;
 pub mod tune;
 pub mod verify;

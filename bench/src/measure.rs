@@ -18,6 +18,29 @@ pub const SERVED_CACHE: &str = "q8_0";
 /// A KLD below this is only the order of f32 additions, and no floor.
 const F32_NOISE: f64 = 1e-10;
 
+/// The options that decide which attention runs.
+#[derive(Debug, Clone, Copy)]
+pub struct Attention<'c> {
+    pub cache: &'c str,
+    pub flash: bool,
+}
+
+impl<'c> Attention<'c> {
+    pub fn flash(cache: &'c str) -> Self {
+        Self { cache, flash: true }
+    }
+}
+
+impl std::fmt::Display for Attention<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.cache, self.flash) {
+            ("f16", true) => write!(f, "its defaults"),
+            (_, false) => write!(f, "-fa off"),
+            (cache, true) => write!(f, "a {cache} cache"),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Sample {
     pub tokens_per_second: f64,
@@ -55,6 +78,7 @@ impl<'r, 'a> Meter<'r, 'a> {
     }
 
     pub fn sample(&self, side: &Side<'_>, work: &Work, cache: &str, logprobs: bool) -> Result<Sample> {
+        let side = &self.rig.runnable(side, cache);
         match work {
             Work::Server { args, requests, together, memory_line } => {
                 Session { args, requests, together: *together, memory_line: memory_line.as_deref(), cache }
@@ -75,22 +99,33 @@ impl<'r, 'a> Meter<'r, 'a> {
     }
 
     pub fn timed_job(&self, side: &Side<'_>, work: &Work, cache: &str, depth: usize) -> Result<Job> {
+        self.timed_job_with(side, work, Attention::flash(cache), depth)
+    }
+
+    pub fn timed_job_with(&self, side: &Side<'_>, work: &Work, attention: Attention<'_>, depth: usize) -> Result<Job> {
         let sizes = self.rig.options.sizes;
         let (depth, rows, all_logits) = match *work {
             Work::Prefill { at_depth } => (if at_depth { depth } else { 0 }, sizes.batch, false),
             Work::Verify { rows } => (depth, rows, true),
             Work::Server { .. } => return Err(Error::input("requests to the server cannot be timed at a depth")),
         };
-        let state = (depth > 0).then(|| self.state(cache, depth)).transpose()?;
-        let job = self.rig.job(side, cache, Task::Time { depth, state, rows, all_logits, seconds: sizes.seconds })?;
-        Ok(Job { batch: job.batch.max(rows), ..job })
+        let state = (depth > 0).then(|| self.state(attention, depth)).transpose()?;
+        let job = self.rig.job(
+            side,
+            attention.cache,
+            Task::Time { depth, state, rows, all_logits, seconds: sizes.seconds },
+        )?;
+        Ok(Job { batch: job.batch.max(rows), flash_attention: attention.flash, ..job })
     }
 
     /// A saved cache of `depth` tokens. The defaults read them fastest, and stock does if the defaults cannot.
-    fn state(&self, cache: &str, depth: usize) -> Result<PathBuf> {
-        let state = self.rig.scratch.join(format!("state-{cache}-{depth}"));
+    fn state(&self, Attention { cache, flash }: Attention<'_>, depth: usize) -> Result<PathBuf> {
+        // Without flash attention the cache holds V transposed.
+        let state = self.rig.scratch.join(format!("state-{cache}-{flash}-{depth}"));
         let save = |side: Side<'_>| {
-            self.rig.probe(&side, &self.rig.job(&side, cache, Task::SaveState { depth, state: state.clone() })?)
+            let side = self.rig.runnable(&side, cache);
+            let job = self.rig.job(&side, cache, Task::SaveState { depth, state: state.clone() })?;
+            self.rig.probe(&side, &Job { flash_attention: flash, ..job })
         };
         if !state.exists() {
             save(self.rig.sides.defaults()).or_else(|_| save(Sides::stock(self.rig.stock)))?;
@@ -124,7 +159,7 @@ impl<'r, 'a> Meter<'r, 'a> {
         reference_cache: &str,
         adjust: impl Fn(Job) -> Job,
     ) -> Result<(Divergence, Traces)> {
-        let sizes = self.rig.options.sizes;
+        let (side, sizes) = (&self.rig.runnable(side, cache), self.rig.options.sizes);
         let file = self.rig.scratch.join(format!("logits-{reference_cache}"));
         let prefix = sizes.depth.max(1);
         let task = |is_reference| Task::Logits {
@@ -140,7 +175,7 @@ impl<'r, 'a> Meter<'r, 'a> {
             return Ok(known.clone());
         }
         if !file.exists() {
-            let stock = Sides::stock(self.rig.stock);
+            let stock = self.rig.runnable(&Sides::stock(self.rig.stock), reference_cache);
             let written = self.rig.probe(&stock, &self.rig.job(&stock, reference_cache, task(true))?);
             written.inspect_err(|_| drop(std::fs::remove_file(&file)))?;
         }

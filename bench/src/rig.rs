@@ -7,14 +7,18 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use lf_overlay::build::{Backend, Build};
+use lf_overlay::manifest::Class;
 use lf_overlay::process::{self, CC};
+use lf_overlay::series::Series;
 use lf_overlay::store::{self, Lock};
 use lf_overlay::{Context, Error, Result};
 use lf_switches::{Registry, STATS, Settings};
 use serde::{Deserialize, Serialize};
 
+use crate::measure::SERVED_CACHE;
 use crate::probe::{Job, Outcome, Task};
-use crate::sides::{Side, Sides};
+use crate::progress::Activity;
+use crate::sides::{Env, Side, Sides};
 use crate::text::Text;
 
 /// How much is measured.
@@ -56,6 +60,11 @@ impl Sizes {
         }
     }
 
+    pub fn for_summary(backend: Backend) -> Self {
+        let quick = Self::quick(backend);
+        Self { batch: quick.batch.max(192), kld_positions: 192, seconds: 0.3, blocks: [2, 3], ..quick }
+    }
+
     pub fn for_tune(backend: Backend) -> Self {
         Self { seconds: 0.4, blocks: [2, 6], ..Self::quick(backend) }
     }
@@ -94,6 +103,14 @@ impl Options {
 pub struct Counts {
     pub ran: u64,
     pub declined: BTreeMap<String, u64>,
+    pub work: Option<MultiplyAdds>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+pub struct MultiplyAdds {
+    pub ran: f64,
+    /// Only those that no patch took.
+    pub declined: f64,
 }
 
 /// What a finished child process left behind.
@@ -129,6 +146,9 @@ pub struct Rig<'a> {
     pub(crate) sides: Sides<'a>,
     pub(crate) text: Text,
     pub(crate) scratch: PathBuf,
+    pub(crate) activity: Activity,
+    /// Where stock aborts with a quantized cache, the switches of an exact patch that mends that.
+    stock_needs: Option<Env>,
     _one_bench_at_a_time: Lock,
 }
 
@@ -153,6 +173,8 @@ impl<'a> Rig<'a> {
             sides: Sides::new(registry, build, user),
             text,
             scratch,
+            activity: Activity::default(),
+            stock_needs: None,
             _one_bench_at_a_time: lock,
         };
         store::replace(&rig.scratch.join("text"), rig.text.body.as_bytes(), 0o644)?;
@@ -170,6 +192,51 @@ impl<'a> Rig<'a> {
 
     pub fn build(&self) -> &'a Build {
         self.sides.build
+    }
+
+    /// The cache type that the defaults are measured with.
+    pub(crate) fn served_cache(&self) -> &str {
+        self.options.cache.as_deref().unwrap_or(if self.build().record.stock { "f16" } else { SERVED_CACHE })
+    }
+
+    /// If stock cannot run the model with the served cache, looks for an exact patch that lets it stand in.
+    pub fn find_stand_in(mut self, series: &Series) -> Self {
+        let starts = |side: &Side<'_>| {
+            let task = Task::SaveState { depth: 1, state: self.scratch.join("state-trial") };
+            self.job(side, self.served_cache(), task).and_then(|job| self.probe(side, &job)).is_ok()
+        };
+        if self.served_cache() == "f16" || starts(&Sides::stock(self.stock)) {
+            return self;
+        }
+        let exact =
+            series.numbered().iter().map(|patch| &patch.manifest).filter(|manifest| manifest.class == Class::Exact);
+        let mut scenarios = exact.filter_map(|manifest| Some((&manifest.id, manifest.scenario.as_ref()?)));
+        if let Some((id, scenario)) =
+            scenarios.find(|(id, scenario)| starts(&self.sides.alone(id, scenario, self.stock)[1]))
+        {
+            eprintln!(
+                "note: stock aborts on this model with a {} cache, so there {id} alone stands in for it",
+                self.served_cache()
+            );
+            self.stock_needs = Some(scenario.on.clone());
+        }
+        self
+    }
+
+    pub(crate) fn stock_takes_served_cache(&self) -> bool {
+        self.served_cache() == SERVED_CACHE && self.stock_needs.is_none()
+    }
+
+    /// Whether a patched build takes stock's place with `cache`.
+    pub(crate) fn has_stand_in(&self, cache: &str) -> bool {
+        self.stock_needs.is_some() && cache != "f16" && cache != "f32"
+    }
+
+    /// `side`, with what it needs to start with `cache`.
+    pub(crate) fn runnable<'s>(&'s self, side: &Side<'s>, cache: &str) -> Side<'s> {
+        let Some(needed) = self.stock_needs.clone().filter(|_| self.has_stand_in(cache)) else { return side.clone() };
+        let side = if side.build.record.stock { self.sides.all_off() } else { side.clone() };
+        Side { env: needed.into_iter().chain(side.env).collect(), ..side }
     }
 
     pub(crate) fn job(&self, side: &Side<'_>, cache: &str, task: Task) -> Result<Job> {
@@ -218,8 +285,10 @@ impl<'a> Rig<'a> {
     pub(crate) fn start(&self, side: &Side<'_>, bin: &Path, mut command: Command) -> Result<Running> {
         let [output, log, counts] = ["stdout", "stderr", "counts.json"].map(|name| self.scratch.join(name));
         store::remove_file(&counts)?;
+        self.activity.note_run(&side.label);
         self.sides.apply(&side.env, bin, &mut command);
-        command.env(STATS.name, &counts).stdin(Stdio::null());
+        // ggml would attach a debugger to a run that aborts.
+        command.env("GGML_NO_BACKTRACE", "1").env(STATS.name, &counts).stdin(Stdio::null());
         command.stdout(File::create(&output).at("create", &output)?).stderr(File::create(&log).at("create", &log)?);
         let program = PathBuf::from(command.get_program());
         let child = process::end_with_parent(&mut command).spawn().at("run", &program)?;

@@ -1,15 +1,14 @@
 //! `bench`: a row for each patch, and one for all the defaults against stock.
 
 use lf_overlay::manifest::{Class, Judge, Manifest, Scenario, Work};
-use lf_overlay::process::Progress;
 use lf_overlay::series::Patch;
 use lf_overlay::{Error, Result};
 
-use crate::measure::{Meter, SERVED_CACHE, Sample};
+use crate::measure::{Meter, Sample};
 use crate::peer::{Peer, llama_bench};
 use crate::report::{Comparison, DepthPoint, Failure, Memory, PeerColumn, Report, Row, Verdict};
-use crate::rig::Rig;
-use crate::sides::{Side, Sides};
+use crate::rig::{Rig, Sizes};
+use crate::sides::Side;
 use crate::stats::{Ratio, abba, median};
 
 /// A memory patch must save this share to count.
@@ -32,20 +31,17 @@ pub fn bench(
     save: &dyn Fn(&Report) -> Result<()>,
 ) -> Result<()> {
     let run = Run { meter: Meter::new(rig), peer: selection.peer.as_ref() };
-    let steps = (selection.patches.len() + usize::from(selection.defaults) + usize::from(selection.depths)) as u64;
-    let mut progress = Progress::new("measuring", "{pos}/{len}");
+    let steps = selection.patches.len() + usize::from(selection.defaults) + usize::from(selection.depths);
     let mut done = 0;
     let mut step = |id: &str, report: &mut Report, measure: &dyn Fn(&mut Report) -> Result<String>| {
-        progress.describe(&format!("measuring {id}"));
-        progress.set(done, steps);
-        match measure(report) {
-            Ok(summary) => progress.note(&format!("{id}: {summary}")),
+        done += 1;
+        match rig.activity.step(&format!("measuring {id} ({done} of {steps})"), || measure(report)) {
+            Ok(summary) => eprintln!("{id}: {summary}"),
             Err(error) => {
-                progress.note(&format!("{id}: {error}"));
+                eprintln!("{id}: {error}");
                 report.failures.push(Failure { patch: id.to_owned(), error: error.to_string() });
             }
         }
-        done += 1;
         save(report)
     };
     for patch in &selection.patches {
@@ -88,23 +84,25 @@ impl<'r> Run<'r, '_> {
         if row.ran == 0 {
             return Ok(Row { reason: Some(first.traces.why_not(id)), ..row });
         }
+        let reference = if alone[0].build.record.stock { "stock" } else { "all off" };
+        row.against = Some(if cache == "f16" { reference.to_owned() } else { format!("{reference}, {cache} cache") });
         let without = rig.sides.without(id, scenario);
         let has_logits = !matches!(scenario.work, Work::Server { .. });
-        let with_all = without.as_ref().map(|[_, with]| with);
         let replies_differ;
-        (row.alone, row.peer, replies_differ) = self.compare(&alone, scenario, cache, with_all)?;
+        (row.alone, replies_differ) = self.compare(&alone, scenario, cache)?;
         if has_logits {
-            let budget = (manifest.class != Class::Behavioural).then(|| manifest.budget(rig.options.on_gpu()));
-            row.reason = self.add_kld(&mut row.alone, &alone[1], cache, budget)?;
+            row.kld_budget = (manifest.class != Class::Behavioural).then(|| manifest.budget(rig.options.on_gpu()));
+            row.reason = self.add_kld(&mut row.alone, &alone[1], cache, row.kld_budget)?;
         } else if replies_differ && matches!(manifest.class, Class::Exact | Class::ExactText) {
             row.reason = Some("the replies differ with the patch on".to_owned());
         }
         if let Some(sides) = &without {
-            let mut comparison = self.compare(sides, scenario, cache, None)?.0;
+            let mut comparison = self.compare(sides, scenario, cache)?.0;
             if has_logits {
                 self.add_kld(&mut comparison, &sides[0], cache, None)?;
             }
             row.without = Some(comparison);
+            row.peer = self.against_peer(&sides[1], &scenario.work, cache)?;
         }
         row.verdict = verdict(&row, scenario.judge);
         Ok(row)
@@ -112,31 +110,25 @@ impl<'r> Run<'r, '_> {
 
     fn defaults(&self) -> Result<Row> {
         let rig = self.meter.rig;
-        let scenario = Scenario::of(Work::Prefill { at_depth: true });
-        let cache = rig.options.cache.as_deref().unwrap_or(SERVED_CACHE);
-        let sides = [Sides::stock(rig.stock), rig.sides.defaults()];
-        let mut row = Row::never_ran("all", "All defaults against stock", self.describe(&scenario.work, cache));
-        (row.alone, row.peer, _) = self.compare(&sides, &scenario, cache, Some(&sides[1]))?;
-        row.reason = self.add_kld(&mut row.alone, &sides[1], cache, Some(rig.options.defaults_budget))?;
-        row.ran = self.meter.divergence(&sides[1], cache, cache)?.1.counts.values().map(|counts| counts.ran).sum();
+        let (work, cache, defaults) = (Work::Prefill { at_depth: true }, rig.served_cache(), rig.sides.defaults());
+        let Sizes { depth, blocks: [least, most], .. } = rig.options.sizes;
+        let headline = self.meter.headline(&work, depth, least..=most)?;
+        let mut row = Row {
+            alone: Comparison::of(headline.ratio, headline.tokens_per_second, &headline.samples),
+            against: Some(headline.against()),
+            kld_budget: Some(rig.options.defaults_budget),
+            peer: self.against_peer(&defaults, &work, cache)?,
+            ..Row::never_ran("all", "All defaults against stock", self.describe(&work, cache))
+        };
+        row.reason = self.add_kld(&mut row.alone, &defaults, cache, row.kld_budget)?;
+        row.ran = self.meter.divergence(&defaults, cache, cache)?.1.counts.values().map(|counts| counts.ran).sum();
         row.verdict = verdict(&row, Judge::Speed);
         Ok(row)
     }
 
-    /// Times the second side against the first and, in the same run, `against_peer` against the peer.
-    /// Also says whether the two sides' replies differ.
-    fn compare(
-        &self,
-        sides: &[Side<'_>; 2],
-        scenario: &Scenario,
-        cache: &str,
-        against_peer: Option<&Side<'_>>,
-    ) -> Result<(Comparison, Option<PeerColumn>, bool)> {
+    /// Times the second side against the first, and says whether their replies differ.
+    fn compare(&self, sides: &[Side<'_>; 2], scenario: &Scenario, cache: &str) -> Result<(Comparison, bool)> {
         let rig = self.meter.rig;
-        let rival = self
-            .peer
-            .zip(against_peer)
-            .and_then(|(peer, ours)| Some((peer, ours, peer.test(rig, &scenario.work, cache)?)));
         let mut last: [Sample; 2] = Default::default();
         let [least, most] = rig.options.sizes.blocks;
         let blocks = match (scenario.judge, &scenario.work) {
@@ -146,32 +138,31 @@ impl<'r> Run<'r, '_> {
             (_, Work::Server { .. }) => least..=most / 2,
             _ => least..=most,
         };
-        let speeds = abba(if rival.is_some() { 4 } else { 2 }, blocks, 1.0, |index| match (index, &rival) {
-            (2, Some((_, ours, test))) => llama_bench(rig, ours, &ours.build.bin(), test),
-            (3, Some((peer, _, test))) => peer.speed(rig, test),
-            _ => {
-                last[index] = self.meter.sample(&sides[index], &scenario.work, cache, false)?;
-                Ok(last[index].tokens_per_second)
-            }
+        let speeds = abba(2, blocks, 1.0, |index| {
+            last[index] = self.meter.sample(&sides[index], &scenario.work, cache, false)?;
+            Ok(last[index].tokens_per_second)
         })?;
-        let ratio = Ratio::of(&speeds[1], &speeds[0]);
-        let [reference, patched] = &last;
-        let comparison = Comparison {
-            speedup: Some(ratio.speedup),
-            speedup_ci: Some(ratio.speedup_ci),
-            tokens_per_second: Some([median(&speeds[0]), median(&speeds[1])]),
-            memory: Some(Memory {
-                peak_bytes: [reference.peak_bytes, patched.peak_bytes],
-                buffer_bytes: reference.logged_bytes.zip(patched.logged_bytes).map(Into::into),
-            }),
-            ..Comparison::default()
+        let comparison =
+            Comparison::of(Ratio::of(&speeds[1], &speeds[0]), [median(&speeds[0]), median(&speeds[1])], &last);
+        Ok((comparison, last[0].replies != last[1].replies))
+    }
+
+    /// Our `llama-bench` against the peer's, if there is a peer and it has a test like `work`.
+    fn against_peer(&self, ours: &Side<'_>, work: &Work, cache: &str) -> Result<Option<PeerColumn>> {
+        let rig = self.meter.rig;
+        let Some((peer, test)) = self.peer.and_then(|peer| Some((peer, peer.test(rig, work, cache)?))) else {
+            return Ok(None);
         };
-        let peer = rival.map(|(_, _, test)| PeerColumn {
-            ratio: Ratio::of(&speeds[2], &speeds[3]),
-            tokens_per_second: [median(&speeds[3]), median(&speeds[2])],
+        let [least, most] = rig.options.sizes.blocks;
+        let speeds = abba(2, least..=most, 1.0, |index| match index {
+            0 => peer.speed(rig, &test),
+            _ => llama_bench(rig, ours, &ours.build.bin(), &test),
+        })?;
+        Ok(Some(PeerColumn {
+            ratio: Ratio::of(&speeds[1], &speeds[0]),
+            tokens_per_second: [median(&speeds[0]), median(&speeds[1])],
             test: test.join(" "),
-        });
-        Ok((comparison, peer, reference.replies != patched.replies))
+        }))
     }
 
     /// Adds the KLD of `side` against stock, and says how it passes `budget`, if it does.
@@ -193,10 +184,7 @@ impl<'r> Run<'r, '_> {
     }
 
     fn depths(&self) -> Result<Vec<DepthPoint>> {
-        let rig = self.meter.rig;
-        let sides = [Sides::stock(rig.stock), rig.sides.defaults()];
-        let cache = rig.options.cache.as_deref().unwrap_or(SERVED_CACHE);
-        let deepest = rig.options.sizes.depth;
+        let deepest = self.meter.rig.options.sizes.depth;
         let mut points = Vec::new();
         for (name, work) in [
             ("prefill", Work::Prefill { at_depth: true }),
@@ -204,14 +192,12 @@ impl<'r> Run<'r, '_> {
             ("decode", Work::Verify { rows: 1 }),
         ] {
             for depth in [0, deepest / 16, deepest / 2, deepest] {
-                let speeds = abba(2, 1..=1, 1.0, |index| {
-                    let job = self.meter.timed_job(&sides[index], &work, cache, depth)?;
-                    self.meter.time(&sides[index], &job).map(|sample| sample.tokens_per_second)
-                })?;
+                let headline = self.meter.headline(&work, depth, 1..=1)?;
                 points.push(DepthPoint {
                     work: name.to_owned(),
                     depth,
-                    tokens_per_second: [median(&speeds[0]), median(&speeds[1])],
+                    tokens_per_second: headline.tokens_per_second,
+                    against: Some(headline.against()),
                 });
             }
         }
@@ -225,6 +211,21 @@ impl<'r> Run<'r, '_> {
             Work::Prefill { at_depth: true } => format!("prefill {} at {}, {cache}", sizes.batch, sizes.depth),
             Work::Verify { rows } => format!("{rows} rows at {}, {cache}", sizes.depth),
             Work::Server { .. } => "server".to_owned(),
+        }
+    }
+}
+
+impl Comparison {
+    fn of(ratio: Ratio, tokens_per_second: [f64; 2], [reference, patched]: &[Sample; 2]) -> Self {
+        Self {
+            speedup: Some(ratio.speedup),
+            speedup_ci: Some(ratio.speedup_ci),
+            tokens_per_second: Some(tokens_per_second),
+            memory: Some(Memory {
+                peak_bytes: [reference.peak_bytes, patched.peak_bytes],
+                buffer_bytes: reference.logged_bytes.zip(patched.logged_bytes).map(Into::into),
+            }),
+            ..Self::default()
         }
     }
 }

@@ -15,7 +15,7 @@ use lf_overlay::{Context, Result};
 use lf_switches::{CPU_ISA, Kind};
 use serde::{Deserialize, Serialize};
 
-use crate::measure::{Meter, SERVED_CACHE};
+use crate::measure::Meter;
 use crate::probe::{Job, Task};
 use crate::rig::Rig;
 use crate::stats::{Ratio, abba};
@@ -211,7 +211,7 @@ fn trials(rig: &Rig<'_>, series: &Series, hardware: &Hardware) -> Vec<(Change, W
 fn speed(meter: &Meter<'_, '_>, choice: &Choice, work: &Work, whole_prompt: bool) -> Result<f64> {
     let rig = meter.rig;
     let side = rig.sides.defaults_with("a tuning trial", &choice.switches);
-    let mut job: Job = meter.timed_job(&side, work, SERVED_CACHE, rig.options.sizes.depth)?;
+    let mut job: Job = meter.timed_job(&side, work, rig.served_cache(), rig.options.sizes.depth)?;
     job.threads = if matches!(work, Work::Verify { rows: 1 }) { choice.threads } else { choice.batch_threads }
         .unwrap_or(job.threads);
     if let (true, Task::Time { rows, .. }) = (whole_prompt, &mut job.task) {
@@ -224,7 +224,7 @@ fn speed(meter: &Meter<'_, '_>, choice: &Choice, work: &Work, whole_prompt: bool
 fn excess(meter: &Meter<'_, '_>, choice: &Choice) -> Result<Option<String>> {
     let side = meter.rig.sides.defaults_with("a tuning trial", &choice.switches);
     Ok(meter
-        .divergence(&side, SERVED_CACHE, "f16")?
+        .divergence(&side, meter.rig.served_cache(), "f16")?
         .0
-        .excess(&meter.floor_for(SERVED_CACHE)?, meter.rig.options.defaults_budget))
+        .excess(&meter.floor_for(meter.rig.served_cache())?, meter.rig.options.defaults_budget))
 }

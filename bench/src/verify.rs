@@ -40,8 +40,12 @@ pub fn verify(rig: &Rig<'_>, series: &Series, show: &dyn Fn(&Check)) -> Vec<Chec
     };
     let caches = rig.options.cache.as_deref().map_or(vec!["f16", SERVED_CACHE], |cache| vec![cache]);
     for cache in &caches {
-        let found = meter.divergence(&rig.sides.all_off(), cache, cache);
-        record("off", &format!("GGML_LF_ALL=0, {cache} cache"), found.map(|(found, _)| judge(&found, &found, 0.0)));
+        let finding = if rig.has_stand_in(cache) {
+            Ok((Status::Unchecked, "stock aborts on this model with this cache".to_owned()))
+        } else {
+            meter.divergence(&rig.sides.all_off(), cache, cache).map(|(found, _)| judge(&found, &found, 0.0))
+        };
+        record("off", &format!("GGML_LF_ALL=0, {cache} cache"), finding);
     }
     for patch in series.numbered() {
         let manifest = &patch.manifest;

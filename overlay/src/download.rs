@@ -87,6 +87,8 @@ impl Downloader {
 
     /// A successful response with the bytes from `start` on.
     fn request(&self, url: &str, start: u64) -> Result<Response<Body>> {
+        // rustls deprecates ring for having no post-quantum key exchange. These files are public, and checked by hash.
+        #[allow(deprecated)]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));

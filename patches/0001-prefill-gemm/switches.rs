@@ -19,7 +19,8 @@ pub static MIN_T: Switch = Switch::tuning(
     Kind::Count,
     "384",
     "least tokens (small weights on a GPU: at least 1024); unset, a CPU starts at 32",
-);
+)
+.on_cpu("32");
 pub static SHARE: Switch = Switch::tuning(
     "GGML_LF_KQ_BLAS_SHARE",
     Kind::Flag,

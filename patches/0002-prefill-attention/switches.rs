@@ -7,7 +7,8 @@ pub static FA_FP8: Switch =
     Switch::main("GGML_LF_FA_FP8", Kind::Flag, "1", "prefill attention straight from a q8_0 cache");
 pub static MIN_T: Switch = Switch::tuning("GGML_LF_FA_FP8_MIN_T", Kind::Count, "32", "least tokens");
 pub static MIN_KV: Switch =
-    Switch::tuning("GGML_LF_FA_FP8_MIN_KV", Kind::Count, "512", "least KV cells; unset, a CPU takes any length");
+    Switch::tuning("GGML_LF_FA_FP8_MIN_KV", Kind::Count, "512", "least KV cells; unset, a CPU takes any length")
+        .on_cpu("0");
 
 pub fn rule(settings: &Settings, _: &Machine, place: Place<'_>) -> Decision {
     settings.require_fp8_device(&FA_FP8, place)

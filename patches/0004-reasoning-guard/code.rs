@@ -3,6 +3,7 @@
 mod guard;
 
 use std::ffi::{CStr, c_char};
+use std::sync::Once;
 
 use lf_switches::Device;
 
@@ -15,14 +16,20 @@ pub static CODE: Code = Code::NONE;
 
 const NO_TAG: Decline = Decline::because("no_tag", "it is off, since the chat template has no reasoning tags");
 const GRAMMAR: Decline = Decline::because("grammar", "the request's grammar decides where the turn ends");
-const NO_OTHER_TOKEN: Decline =
-    Decline::because("backend_sampling", "the backend's sampler left no token but the end of turn");
 
 #[unsafe(no_mangle)]
 extern "C" fn ggml_lf_guard_note_template(has_tags: bool) {
     if STATE.is_on(Device::Host) && !has_tags {
         STATE.decline(NO_TAG);
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_lf_guard_note_backend_sampling() {
+    static SAID: Once = Once::new();
+    SAID.call_once(|| {
+        STATE.log("a reply that may reason is sampled on the host; LLAMA_REASONING_GUARD=0 keeps backend sampling")
+    });
 }
 
 #[unsafe(no_mangle)]
@@ -75,8 +82,6 @@ extern "C" fn ggml_lf_guard_bars_end_of_turn(guard: &Guard) -> bool {
 extern "C" fn ggml_lf_guard_steer(guard: &mut Guard, sampled: Token, ends_turn: bool, under_grammar: bool) -> Token {
     if ends_turn && guard.is_inside() && under_grammar {
         STATE.decline(GRAMMAR);
-    } else if ends_turn && guard.bars_end_of_turn() {
-        STATE.decline(NO_OTHER_TOKEN);
     }
     guard.steer(sampled, ends_turn && !under_grammar)
 }

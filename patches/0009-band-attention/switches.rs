@@ -10,7 +10,8 @@ pub static MIN_KV: Switch = Switch::tuning(
     Kind::Count,
     "8192",
     "least KV cells, on a GPU only for 9 to 16 rows; `0` is any length, which a CPU takes when this is unset",
-);
+)
+.on_cpu("0");
 
 pub fn rule(settings: &Settings, _: &Machine, place: Place<'_>) -> Decision {
     settings.require_tuned_device(&BAND_SPLIT, place)

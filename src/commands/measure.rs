@@ -8,6 +8,7 @@ use lf_bench::report::{self, Report};
 use lf_bench::tune::Key;
 use lf_bench::verify::{Check, Status};
 use lf_bench::{Options, Peer, Rig, Selection, Sizes};
+use lf_models::gguf::Header;
 use lf_overlay::build::Backend;
 use lf_overlay::hardware::Hardware;
 use lf_overlay::store::{self, Stored};
@@ -45,19 +46,22 @@ fn with_rig(
     let (hardware, backend) = (Hardware::detect(), build_options.backend);
     let sizes = sizes(backend);
     let gpu_layers = if backend == Backend::Cpu { 0 } else { args.gpu_layers.unwrap_or(999) };
+    let model = app.model(&model, &build_options)?;
+    let as_served = lf_launch::cache::obstacle(&Header::skim(&model)?).filter(|_| args.cache_type.is_none());
+    as_served.iter().for_each(|why| eprintln!("note: every run gets an f16 cache, as in `serve`: {why}"));
     let options = Options {
-        model: app.model(&model, &build_options)?,
+        model,
         draft_model: draft_model.map(|model| app.model(&model, &build_options)).transpose()?,
         text: args.text.clone(),
         sizes: Sizes { depth: args.depth.unwrap_or(sizes.depth), batch: args.batch.unwrap_or(sizes.batch), ..sizes },
         threads: args.threads.unwrap_or(hardware.default_threads()),
         gpu_layers,
         defaults_budget: app.series.budget(gpu_layers != 0),
-        cache: args.cache_type.as_deref().map(str::to_ascii_lowercase),
+        cache: args.cache_type.as_deref().map(str::to_ascii_lowercase).or(as_served.map(|_| "f16".to_owned())),
         timeout: Duration::from_secs(args.timeout as u64),
         probe_command: vec![std::env::current_exe().at("find", Path::new("llama-overlay"))?.into(), "probe".into()],
     };
-    measure(&Rig::new(options, &build, &stock, &REGISTRY, &settings, &app.home)?, hardware)
+    measure(&Rig::new(options, &build, &stock, &REGISTRY, &settings, &app.home)?.find_stand_in(&app.series), hardware)
 }
 
 pub fn bench(app: &App, args: &BenchArgs) -> Result<()> {
@@ -66,7 +70,11 @@ pub fn bench(app: &App, args: &BenchArgs) -> Result<()> {
         println!("{changes}");
         return verdict;
     }
-    let (mut named, mut defaults, mut depths) = (Vec::new(), args.patch.is_none(), args.out.is_some());
+    if args.summary {
+        return summary(app, args);
+    }
+    let (mut named, mut defaults) = (Vec::new(), args.patch.is_none());
+    let mut depths = args.out.is_some() && args.patch.is_none();
     for id in args.patch.iter().flatten() {
         match id.trim().to_ascii_lowercase().as_str() {
             "all" => defaults = true,
@@ -91,6 +99,18 @@ pub fn bench(app: &App, args: &BenchArgs) -> Result<()> {
         println!("{}", if args.json { report.to_json() } else { report.terminal() }.trim_end());
         measured?;
         fail_naming("these runs failed", report.failures.iter().map(|failure| failure.patch.as_str()))
+    })
+}
+
+fn summary(app: &App, args: &BenchArgs) -> Result<()> {
+    with_rig(app, &args.measure, Sizes::for_summary, |rig, hardware| {
+        let summary = lf_bench::summary::summarize(rig, hardware, Header::skim(&rig.options.model)?.bits_per_weight())?;
+        if args.json {
+            print_json(&serde_json::json!(summary))
+        } else {
+            println!("{summary}")
+        }
+        Ok(())
     })
 }
 

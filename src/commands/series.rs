@@ -8,7 +8,7 @@ use lf_overlay::series::Patch;
 use lf_overlay::{Result, export, store};
 use serde_json::json;
 
-use super::{print_json, print_table};
+use super::print_json;
 use crate::app::App;
 use crate::cli::BaseArg;
 
@@ -38,16 +38,13 @@ pub fn list(app: &App, json: bool) {
         };
         return print_json(&patches.map(entry).collect());
     }
-    let rows = patches.map(|patch| {
-        [
-            patch.id().to_owned(),
-            patch.manifest.name.clone(),
-            patch.manifest.class.name().to_owned(),
-            devices(patch).join(", "),
-            names(patch).join(" "),
-        ]
-    });
-    print_table(["id", "name", "class", "code", "switches"], rows);
+    for patch in patches {
+        let manifest = &patch.manifest;
+        println!("{} {} ({}; {})", manifest.id, manifest.name, manifest.class.name(), devices(patch).join(", "));
+        manifest.reason.lines().for_each(|line| println!("     {line}"));
+        let switches = names(patch).join(", ");
+        println!("     Switches: {}\n", if switches.is_empty() { "none" } else { &switches });
+    }
 }
 
 pub fn export(app: &App, base: &BaseArg, out: &Path) -> Result<()> {

@@ -29,6 +29,7 @@ pub fn run(app: &App, args: &SwitchesArgs) -> Result<()> {
         let switches: Map<_, _> = (settings.iter())
             .map(|(switch, setting)| {
                 let mut entry = json!({"value": setting.value, "source": setting.source.name()});
+                switch.cpu_default.iter().for_each(|_| entry["cpu_value"] = settings.cpu_value(switch).into());
                 setting.origin.iter().for_each(|origin| entry["origin"] = origin.as_str().into());
                 (switch.name.to_owned(), entry)
             })
@@ -45,7 +46,11 @@ pub fn run(app: &App, args: &SwitchesArgs) -> Result<()> {
             (Some(origin), source) => format!("{source}, from {origin}"),
             (None, source) => source.to_owned(),
         };
-        [switch.name.to_owned(), setting.value.escape_debug().to_string(), source]
+        let value = match settings.cpu_value(switch) {
+            on_cpu if machine.gpus.is_empty() || on_cpu == setting.value => on_cpu.escape_debug().to_string(),
+            on_cpu => format!("{} ({on_cpu} on the CPU)", setting.value),
+        };
+        [switch.name.to_owned(), value, source]
     });
     print_table(["variable", "value", "source"], values);
     println!();

@@ -151,6 +151,11 @@ impl Settings {
         if self.is_set(switch) { self.number(switch) } else { measured }
     }
 
+    /// The value that a CPU uses.
+    pub fn cpu_value(&self, switch: &Switch) -> &str {
+        switch.cpu_default.filter(|_| !self.is_set(switch)).unwrap_or(self.value(switch))
+    }
+
     /// Whether the user chose the value, in the environment or a saved layer.
     pub fn is_set(&self, switch: &Switch) -> bool {
         matches!(self.get(switch).source, Source::Env | Source::Profile)

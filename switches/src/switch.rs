@@ -33,6 +33,8 @@ pub struct Switch {
     /// The value that `GGML_LF_ALL=0` gives a main switch. Tuning variables have none.
     pub off: Option<&'static str>,
     pub help: &'static str,
+    /// What a CPU uses while the variable is unset, where `default` is a GPU's.
+    pub cpu_default: Option<&'static str>,
 }
 
 const OFF_WORDS: [&str; 3] = ["off", "false", "no"];
@@ -40,15 +42,19 @@ const ON_WORDS: [&str; 3] = ["on", "true", "yes"];
 
 impl Switch {
     pub const fn main(name: &'static str, kind: Kind, default: &'static str, help: &'static str) -> Self {
-        Self { name, kind, default, off: Some("0"), help }
+        Self { name, kind, default, off: Some("0"), help, cpu_default: None }
     }
 
     pub const fn tuning(name: &'static str, kind: Kind, default: &'static str, help: &'static str) -> Self {
-        Self { name, kind, default, off: None, help }
+        Self { name, kind, default, off: None, help, cpu_default: None }
     }
 
     pub const fn off_at(self, off: &'static str) -> Self {
         Self { off: Some(off), ..self }
+    }
+
+    pub const fn on_cpu(self, default: &'static str) -> Self {
+        Self { cpu_default: Some(default), ..self }
     }
 
     /// The canonical form of `text`, or `None` if the variable does not accept it.

@@ -1,4 +1,6 @@
 //! Whatever stock serves, `serve` serves: a small random model of each architecture that the base can write.
+//!
+//! `LF_ARCHITECTURES=REGEX` chooses some, and `LF_WEIGHTS=Q4_0` quantizes them first, where stock can.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -13,7 +15,7 @@ use crate::support::*;
 
 /// The squared error of the logits, as a share of their variance. Unrelated logits have 2, and the base allows two
 /// backends 1e-4 on the same cache type. Here one side rounds its cache to 8 bits as well.
-const MOST_ERROR: f64 = 1e-2;
+const MOST_ERROR: f64 = 1e-3;
 
 /// Prompts that continue one another: a prefill batch, a verify batch and one token.
 const PROMPT_LENGTHS: [usize; 3] = [48, 54, 55];
@@ -32,6 +34,14 @@ fn write_models(folder: &Path) -> Vec<PathBuf> {
     let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let mut models: Vec<_> = files.filter(|path| *path != writer).collect();
     models.sort();
+    if let Ok(weights) = std::env::var("LF_WEIGHTS") {
+        let quantized = folder.join("quantized");
+        for model in &models {
+            if command(stock().join("llama-quantize")).arg(model).arg(&quantized).arg(&weights).run().status == Some(0) {
+                std::fs::rename(&quantized, model).unwrap();
+            }
+        }
+    }
     models
 }
 

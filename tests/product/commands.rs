@@ -11,6 +11,7 @@ fn list_has_the_whole_series_and_the_manual_covers_it() {
         "0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008", "0009", "0012", "0013", "0014", "0015"
     ]));
     assert_eq!((&list[1]["class"], &list[9]["class"]), (&"numeric".into(), &"exact-text".into()));
+    assert!(tool(&["list"]).ok().contains("A GLU can overwrite its gate"));
     ids.iter().for_each(|id| assert!(manual.contains(&format!("## {id} ")), "docs/patches.md has no section on {id}"));
 }
 

@@ -55,8 +55,7 @@ fn an_empty_answer_becomes_one_and_nothing_else_changes() {
     let variants = [
         json!({"reasoning_budget_tokens": 100}),
         json!({"reasoning_budget_tokens": length + 2}),
-        // A backend sampler must leave a second candidate, as the manual says.
-        json!({"backend_sampling": true, "temperature": 0.01, "min_p": 0, "top_p": 1}),
+        json!({"backend_sampling": true}),
     ];
     for (fields, reply) in variants.iter().zip(on.together(&variants, |fields| ask(&on, fields.clone()))) {
         assert!(

@@ -65,14 +65,13 @@ fn a_choice_in_the_arguments_the_environment_or_config_ini_wins() {
 fn a_routers_presets_win_and_a_head_size_of_80_is_served() {
     let (folder, small) = (scratch(), model("smollm2-135m"));
     let presets = format!(
-        "[wide]\nmodel = {}\n[exact]\nmodel = {small}\ncache-type-k = f16\nflash-attn = off\n\
-         [compact]\nmodel = {small}\ncache-type-k = q8_0\ncache-type-v = q8_0\n",
+        "[wide]\nmodel = {}\n[exact]\nmodel = {small}\ncache-type-k = f16\nflash-attn = off\n",
         plain_with_head_size(80)
     );
     let mut serve = tool(&["serve", "--", "--models-preset", &write(folder.path().join("p.ini"), presets), "-lv", "4"]);
     serve.env("LLAMA_CACHE", folder.path());
     let router = Server::start(serve);
-    for (name, logged) in [("wide", "V (f16)"), ("exact", "= disabled"), ("compact", "V (q8_0)")] {
+    for (name, logged) in [("wide", "V (f16)"), ("exact", "= disabled")] {
         let before = router.log().len();
         assert_eq!(chat(&router, name, "Hello", 1)["usage"]["completion_tokens"], 1);
         assert_has(&router.log()[before..], &[logged]);

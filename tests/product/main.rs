@@ -3,6 +3,7 @@
 mod architectures;
 mod bases;
 mod commands;
+mod deploying;
 mod faults;
 mod forks;
 mod guard;
@@ -12,6 +13,7 @@ mod measuring;
 mod models;
 mod serving;
 mod speculation;
+mod summary;
 mod support;
 mod switches;
 mod workers;

@@ -148,10 +148,14 @@ fn a_report_with_a_peer_keeps_a_models_name_as_text_and_reads_a_windows_text() {
             && row["peer"]["speedup"].as_f64() > Some(0.0),
         "{row}"
     );
+    assert!(row["against"] == "all off, q8_0 cache" && report["depths"] == json!([]), "{report}");
     let read = |name: &str| fs::read_to_string(out.join(name)).unwrap();
     assert!(read("report.md").contains(r"a\|b \<i\>\&\[x\](y).gguf") && read("report.md").contains("against peer"));
     assert!(
         ["speed-kld.svg", "speed-depth.svg"].iter().all(|name| read(name).contains("a|b &lt;i&gt;&amp;[x](y).gguf"))
+    );
+    assert!(
+        ["budget: 1.5 times", "against all off, q8_0 cache"].iter().all(|text| read("speed-kld.svg").contains(text))
     );
     assert_eq!(bench(&format!("\u{feff}{}", text.replace('\n', "\r\n")), &[])["patches"][0]["kld"], row["kld"]);
 }

@@ -74,3 +74,16 @@ fn the_lines_for_a_shell_give_the_same_values_as_the_profile() {
     let powershell = tool(&["switches", "--env", "PowerShell"]).env("GGML_LF_STATS", "it's ‘$x’").ok();
     assert_eq!(powershell, "$env:GGML_LF_STATS = 'it''s ‘‘$x’’'\n");
 }
+
+#[test]
+fn a_cpu_is_shown_its_own_thresholds() {
+    let shown = |gpu: &str, set: &str| {
+        let table = tool(&["switches", "--assume-gpu", gpu]).env("GGML_LF_KQ_BLAS_MIN_T", set).ok();
+        let row = table.lines().find_map(|line| line.split_once("GGML_LF_KQ_BLAS_MIN_T ")).unwrap().1;
+        row.split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(
+        [shown("none", ""), shown("gfx1201", ""), shown("none", "9")],
+        ["32 default", "384 (32 on the CPU) default", "9 env"]
+    );
+}

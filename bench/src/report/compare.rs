@@ -45,7 +45,10 @@ pub fn compare(old: &Report, new: &Report) -> (String, Result<()>) {
     let cells = |id: &String| {
         let rows = [old, new].map(|report| report.rows().find(|row| row.id == *id));
         let change = |cell: &dyn Fn(&Row) -> Option<String>| rows.map(|row| or_dash(row.and_then(cell))).join(" -> ");
+        // Stock's best may be found with other options, and is still its best.
+        let [was, is] = rows.map(|row| row.map(|row| row.reference().split(" (").next().map(str::to_owned)));
         let speed = match rows.map(|row| row.and_then(|row| row.alone.speedup_ci)) {
+            [Some(_), Some(_)] if was != is => "against another reference",
             [Some([_, old_high]), Some([new_low, _])] if new_low > old_high => "gains more",
             [Some([old_low, _]), Some([_, new_high])] if new_high < old_low => "gains less",
             [Some(_), Some(_)] => "within the noise",

@@ -84,6 +84,12 @@ pub struct Row {
     pub reason: Option<String>,
     /// In one run of its scenario.
     pub ran: u64,
+    /// What `alone` is compared with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub against: Option<String>,
+    /// As a multiple of the floor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kld_budget: Option<f64>,
     /// The patch alone against everything off.
     #[serde(flatten)]
     pub alone: Comparison,
@@ -131,6 +137,8 @@ pub struct DepthPoint {
     pub depth: usize,
     /// Stock's, and the defaults'.
     pub tokens_per_second: [f64; 2],
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub against: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -145,7 +153,23 @@ impl Comparison {
     }
 }
 
+impl DepthPoint {
+    /// Reports that do not say gave both sides one cache type.
+    pub(crate) fn reference(&self) -> &str {
+        self.against.as_deref().unwrap_or("stock with the same cache")
+    }
+}
+
 impl Row {
+    /// Reports that do not say gave both sides the cache that `work` names.
+    pub(crate) fn reference(&self) -> String {
+        self.against.clone().unwrap_or_else(|| {
+            let side = if self.id == "all" { "stock" } else { "all off" };
+            let cache = self.work.split_once(", ").map(|(_, cache)| cache).filter(|cache| *cache != "f16");
+            cache.map_or(side.to_owned(), |cache| format!("{side}, {cache} cache"))
+        })
+    }
+
     pub(crate) fn never_ran(id: &str, name: &str, work: String) -> Self {
         let (id, name) = (id.to_owned(), name.to_owned());
         Self {
@@ -155,6 +179,8 @@ impl Row {
             verdict: Verdict::NeverRan,
             reason: None,
             ran: 0,
+            against: None,
+            kld_budget: None,
             alone: Comparison::default(),
             without: None,
             peer: None,
@@ -164,7 +190,7 @@ impl Row {
     pub(crate) fn summary(&self) -> String {
         let parts = [
             Some(self.verdict.name().to_owned()),
-            self.alone.ratio().map(|ratio| ratio.to_string()),
+            self.alone.ratio().map(|ratio| format!("{ratio} against {}", self.reference())),
             self.reason.clone(),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
@@ -217,6 +243,6 @@ impl Report {
 }
 
 /// `text` on one line, with nothing that a terminal or an XML parser would act on.
-fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

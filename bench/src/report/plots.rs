@@ -12,6 +12,7 @@ type Drawn = std::result::Result<(), DrawingAreaErrorKind<std::io::Error>>;
 const FONT: &str = "sans-serif";
 const PATCHED: RGBColor = RGBColor(0x1f, 0x6f, 0xb5);
 const STOCK: RGBColor = RGBColor(0x80, 0x80, 0x80);
+const BUDGET: RGBColor = RGBColor(0xc0, 0x39, 0x2b);
 
 fn picture(report: &Report, title: &str, size: (u32, u32), draw: impl FnOnce(&Area<'_>) -> Drawn) -> Result<String> {
     let mut svg = String::new();
@@ -32,8 +33,13 @@ pub fn speed_against_kld(report: &Report) -> Result<String> {
             Some((row, row.alone.kld? / row.alone.kld_floor.filter(|floor| *floor > 0.0)?, row.alone.ratio()?))
         })
         .collect();
-    let right = points.iter().map(|(_, kld, _)| 1.25 * kld).fold(1.6, f64::max);
-    let top = points.iter().map(|(_, _, ratio)| 1.1 * ratio.speedup_ci[1].min(2.0 * ratio.speedup)).fold(1.5, f64::max);
+    let mut budgets: Vec<_> =
+        points.iter().filter_map(|(row, ..)| row.kld_budget).filter(|budget| *budget > 0.0).collect();
+    budgets.sort_by(f64::total_cmp);
+    budgets.dedup();
+    let right = 1.25 * points.iter().map(|(_, kld, _)| kld).chain(&budgets).fold(1.3, |most, kld| kld.max(most));
+    // The legend takes the top third.
+    let top = points.iter().map(|(_, _, ratio)| 1.5 * ratio.speedup_ci[1].min(2.0 * ratio.speedup)).fold(2.0, f64::max);
     picture(report, "Speed against KLD, each patch alone", (900, 560), |area| {
         let mut chart = ChartBuilder::on(area)
             .margin(16)
@@ -43,18 +49,21 @@ pub fn speed_against_kld(report: &Report) -> Result<String> {
         let mut mesh = chart.configure_mesh();
         mesh.max_light_lines(0)
             .label_style((FONT, 16))
-            .x_desc("mean KLD as a multiple of the floor")
+            .x_desc("mean KLD, as a multiple of what a harmless change of rounding gives (the floor)")
             .y_desc("speed-up, with its 95% interval")
             .draw()?;
-        chart.draw_series(
-            [vec![(-0.03, 1.0), (right, 1.0)], vec![(1.0, 0.0), (1.0, top)]]
-                .map(|line| PathElement::new(line, STOCK.stroke_width(2))),
-        )?;
+        chart.draw_series([PathElement::new([(-0.03, 1.0), (right, 1.0)], STOCK.stroke_width(2))])?;
+        for budget in &budgets {
+            let label = format!("budget: {budget} times the floor");
+            let style = (FONT, 15).into_font().color(&BUDGET);
+            chart.draw_series([PathElement::new([(*budget, 0.0), (*budget, top)], BUDGET.stroke_width(2))])?;
+            chart.draw_series([EmptyElement::at((*budget, 0.0)) + Text::new(label, (-175, -20), style)])?;
+        }
         for (index, (row, kld, ratio)) in points.iter().enumerate() {
             let (color, [low, high]) = (Palette99::pick(3 * index).mix(1.0), ratio.speedup_ci);
             let bar =
                 ErrorBar::new_vertical(*kld, low, ratio.speedup, high.min(top), color.filled().stroke_width(2), 10);
-            let label = printable(&format!("{} {}", row.id, row.name));
+            let label = printable(&format!("{} {}, against {}", row.id, row.name, row.reference()));
             chart.draw_series([bar])?.label(label).legend(move |at| Circle::new(at, 5, color.filled()));
             chart.draw_series([
                 EmptyElement::at((*kld, ratio.speedup)) + Text::new(row.id.clone(), (9, -6), (FONT, 15))
@@ -72,7 +81,9 @@ pub fn speed_against_kld(report: &Report) -> Result<String> {
 
 pub fn speed_against_depth(report: &Report) -> Result<String> {
     let works: Vec<&[DepthPoint]> = report.depths.chunk_by(|a, b| a.work == b.work).collect();
-    picture(report, "Speed against depth", (1100, 420), |area| {
+    let title =
+        if works.is_empty() { "Speed against depth: not measured; add --patch depths" } else { "Speed against depth" };
+    picture(report, title, (1100, 420), |area| {
         for (panel, points) in area.split_evenly((1, works.len().max(1))).iter().zip(&works) {
             let deepest = points.iter().map(|point| point.depth).max().unwrap_or(0).max(1) as f64;
             // The legend takes the top quarter.
@@ -89,7 +100,8 @@ pub fn speed_against_depth(report: &Report) -> Result<String> {
                 .x_desc("tokens in the cache")
                 .y_desc("tokens per second")
                 .draw()?;
-            for (side, name, color) in [(1, "defaults", PATCHED), (0, "stock", STOCK)] {
+            let stock = points[0].reference().split(" (").next().unwrap_or_default();
+            for (side, name, color) in [(1, "defaults", PATCHED), (0, stock, STOCK)] {
                 let line = LineSeries::new(
                     points.iter().map(|point| (point.depth as f64, point.tokens_per_second[side])),
                     color.filled().stroke_width(2),

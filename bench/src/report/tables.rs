@@ -5,8 +5,17 @@ use lf_overlay::store::Stored;
 
 use super::{Comparison, DepthPoint, Report, Row, printable};
 
-const LEGEND: &str = "Speeds are ratios with their 95% interval. Alone: against GGML_LF_ALL=0. Without: the defaults with the \
-    patch against the defaults without it. KLD is against stock, after the prefix and in the prompt, beside its floor.";
+const LEGEND: [&str; 6] = [
+    "Speed-ups come with their 95% interval, and above 1 is faster. All off is GGML_LF_ALL=0, which is stock.",
+    "Gain alone: with only this patch on. Gain with the rest: what turning it on adds when all others are on.",
+    "Calls: how often the patch acted in one run. A reference with a q8_0 cache may be far slower than stock at its best.",
+    "KLD: how far the predictions are from stock's with the same cache; 0 is identical. Worst 1%: its 99th percentile.",
+    "Floor: the KLD of a harmless change of rounding in stock itself. Budget: the most that the KLD may be.",
+    "Same top token: how often the likeliest token is stock's. Prompt KLD is the same measure inside the prompt.",
+];
+
+/// A header and its rows.
+type Cells = (Vec<String>, Vec<Vec<String>>);
 
 pub(super) fn or_dash(cell: Option<String>) -> String {
     cell.unwrap_or("-".to_owned())
@@ -50,13 +59,11 @@ impl Report {
         ]
     }
 
-    fn cells(&self) -> (Vec<String>, Vec<Vec<String>>) {
+    fn speeds(&self) -> Cells {
         let has_peer = self.rows().any(|row| row.peer.is_some());
         let ratio = |comparison: &Comparison| comparison.ratio().map(|ratio| ratio.to_string());
-        let beside = |kld: Option<f64>, floor: Option<f64>| Some(format!("{} / {}", small(kld?), small(floor?)));
         let cells = |row: &Row| {
-            let alone = &row.alone;
-            let memory = alone.memory.as_ref().map(|memory| {
+            let memory = row.alone.memory.as_ref().map(|memory| {
                 let ([before, after], what) =
                     memory.buffer_bytes.map_or((memory.peak_bytes, ""), |bytes| (bytes, " buffers"));
                 format!("{:.1} to {:.1}{what}", before as f64 / 1048576.0, after as f64 / 1048576.0)
@@ -66,41 +73,39 @@ impl Report {
                 Some(row.verdict.name().to_owned()),
                 Some(row.work.clone()),
                 Some(row.ran.to_string()),
-                ratio(alone),
+                ratio(&row.alone),
+                row.alone.speedup.map(|_| row.reference()),
                 row.without.as_ref().and_then(ratio),
-                beside(alone.kld, alone.kld_floor),
-                alone.kld_p99.map(small),
-                alone.top1.map(|share| format!("{:.1}%", 100.0 * share)),
-                beside(alone.kld_prompt, alone.kld_prompt_floor),
                 memory,
             ];
-            cells
-                .into_iter()
-                .chain(has_peer.then(|| row.peer.as_ref().map(|peer| peer.ratio.to_string())))
-                .map(or_dash)
-                .collect()
+            let peer = has_peer.then(|| row.peer.as_ref().map(|peer| peer.ratio.to_string()));
+            cells.into_iter().chain(peer).map(or_dash).collect()
         };
-        let header = [
-            "patch",
-            "verdict",
-            "work",
-            "ran",
-            "alone",
-            "without",
-            "KLD / floor",
-            "p99",
-            "top-1",
-            "prompt KLD / floor",
-            "peak MiB",
-        ];
-        (
-            header.into_iter().chain(has_peer.then_some("against peer")).map(str::to_owned).collect(),
-            self.rows().map(cells).collect(),
-        )
+        let header = ["patch", "verdict", "work", "calls", "gain alone", "against", "gain with the rest", "peak MiB"];
+        let header = header.into_iter().chain(has_peer.then_some("against peer"));
+        (header.map(str::to_owned).collect(), self.rows().map(cells).collect())
     }
 
-    /// The rows, then the speeds by depth, for as many of the two as were measured.
-    fn tables(&self) -> impl Iterator<Item = (Vec<String>, Vec<Vec<String>>)> {
+    fn accuracy(&self) -> Cells {
+        let cells = |row: &Row| {
+            let alone = &row.alone;
+            let cells = [
+                Some(format!("{} {}", row.id, row.name)),
+                alone.kld.map(small),
+                alone.kld_floor.map(small),
+                row.kld_budget.zip(alone.kld_floor).map(|(budget, floor)| small(budget * floor)),
+                alone.kld_p99.map(small),
+                alone.top1.map(|share| format!("{:.1}%", 100.0 * share)),
+                alone.kld_prompt.map(small),
+                alone.kld_prompt_floor.map(small),
+            ];
+            cells.map(or_dash).into()
+        };
+        let header = ["patch", "KLD", "floor", "budget", "worst 1%", "same top token", "prompt KLD", "its floor"];
+        (header.map(str::to_owned).into(), self.rows().filter(|row| row.alone.kld.is_some()).map(cells).collect())
+    }
+
+    fn speeds_by_depth(&self) -> Cells {
         let point = |point: &DepthPoint| {
             let [stock, defaults] = point.tokens_per_second;
             vec![
@@ -109,12 +114,16 @@ impl Report {
                 format!("{stock:.1}"),
                 format!("{defaults:.1}"),
                 format!("{:.2}x", defaults / stock),
+                point.reference().to_owned(),
             ]
         };
-        let header = ["work", "depth", "stock, tokens/s", "defaults", "ratio"].map(str::to_owned).into();
-        [self.cells(), (header, self.depths.iter().map(point).collect())]
-            .into_iter()
-            .filter(|(_, rows)| !rows.is_empty())
+        let header = ["work", "depth", "stock, tokens/s", "defaults", "gain", "against"];
+        (header.map(str::to_owned).into(), self.depths.iter().map(point).collect())
+    }
+
+    /// Those of which anything was measured.
+    fn tables(&self) -> impl Iterator<Item = Cells> {
+        [self.speeds(), self.accuracy(), self.speeds_by_depth()].into_iter().filter(|(_, rows)| !rows.is_empty())
     }
 
     fn notes(&self) -> Vec<String> {
@@ -133,7 +142,7 @@ impl Report {
         let tables: String = self.tables().map(|(header, rows)| plain_table(header, rows) + "\n\n").collect();
         let facts: String = self.facts().iter().map(|(name, fact)| format!("{name}: {}\n", printable(fact))).collect();
         let notes: String = self.notes().iter().map(|note| printable(note) + "\n").collect();
-        format!("{facts}\n{tables}{notes}{LEGEND}")
+        format!("{facts}\n{tables}{notes}{}", LEGEND.join("\n"))
     }
 
     pub fn markdown(&self) -> String {
@@ -141,7 +150,7 @@ impl Report {
             format!("| {} |\n", cells.iter().map(|cell| escaped(cell)).collect::<Vec<_>>().join(" | "))
         };
         let facts: String = self.facts().iter().map(|(name, fact)| format!("- {name}: {}\n", escaped(fact))).collect();
-        let table = |(header, rows): (Vec<String>, Vec<Vec<String>>)| {
+        let table = |(header, rows): Cells| {
             format!(
                 "{}{}|\n{}\n",
                 line(&header),
@@ -157,7 +166,7 @@ impl Report {
             "## llama-overlay bench\n\n{facts}- Report format: {}\n\n{tables}{}\n\n{notes}\n\
              <details><summary>Resolved switches</summary>\n\n{switches}\n</details>\n",
             Self::FORMAT,
-            escaped(LEGEND),
+            escaped(&LEGEND.join(" ")),
         )
     }
 }

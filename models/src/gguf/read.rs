@@ -31,8 +31,11 @@ pub struct TensorInfo {
 impl TensorInfo {
     /// 0 for a type of some fork's own, whose size is unknown here.
     pub fn bytes(&self) -> u64 {
-        let elements = self.shape.iter().fold(1u64, |product, size| product.saturating_mul(*size));
-        block(self.type_id).map_or(0, |(count, bytes)| (elements / count).saturating_mul(bytes))
+        block(self.type_id).map_or(0, |(count, bytes)| (self.elements() / count).saturating_mul(bytes))
+    }
+
+    fn elements(&self) -> u64 {
+        self.shape.iter().fold(1, |product, size| product.saturating_mul(*size))
     }
 }
 
@@ -106,6 +109,11 @@ impl Header {
             Some(Value::Array(values)) => values.iter().filter_map(number).collect(),
             value => value.and_then(number).into_iter().collect(),
         }
+    }
+
+    pub fn bits_per_weight(&self) -> f64 {
+        let total = |of: fn(&TensorInfo) -> u64| self.tensors.iter().map(|tensor| of(tensor) as f64).sum::<f64>();
+        8.0 * total(TensorInfo::bytes) / total(TensorInfo::elements).max(1.0)
     }
 
     /// Every head size of K and V that the model states or implies.

@@ -103,9 +103,13 @@ impl Server {
     }
 
     /// Ends the server as Ctrl-C does.
-    pub fn stop(mut self) -> Ended {
+    pub fn stop(self) -> Ended {
+        self.stop_with(libc::SIGINT)
+    }
+
+    pub fn stop_with(mut self, signal: i32) -> Ended {
         // SAFETY: the process is our child and has not been waited for.
-        unsafe { libc::kill(self.child.id() as i32, libc::SIGINT) };
+        unsafe { libc::kill(self.child.id() as i32, signal) };
         assert_eq!(self.child.wait().unwrap().code(), Some(0), "{}", self.log());
         let stats = fs::read(self.folder.path().join("stats"))
             .map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap());

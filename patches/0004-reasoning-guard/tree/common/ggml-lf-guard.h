@@ -19,7 +19,7 @@ public:
     reasoning_guard & operator=(const reasoning_guard &) = delete;
     ~reasoning_guard() { ggml_lf_guard_free(state); }
 
-    void start(const llama_vocab * model_vocab, const common_params_sampling & params) {
+    void start(const llama_vocab * model_vocab, common_params_sampling & params) {
         if (params.reasoning_budget_end.empty()) {
             return;
         }
@@ -35,6 +35,11 @@ public:
         const auto & closing = params.reasoning_budget_end.front();
         state                = ggml_lf_guard_new(
                                params.generation_prompt.c_str(), pointers.data(), pointers.size(), closing.data(), closing.size());
+        // A backend sampler chooses before the end of turn can be barred, and often leaves no other candidate.
+        if (state && params.backend_sampling) {
+            params.backend_sampling = false;
+            ggml_lf_guard_note_backend_sampling();
+        }
     }
 
     void rewind_to(const reasoning_guard & earlier) {
@@ -46,18 +51,8 @@ public:
     // True once for each sample, which the caller then takes by calling itself again, and passes to `leave`.
     bool enter() { return state && !std::exchange(sampling, true); }
 
-    llama_token leave(llama_token sampled, const llama_token_data_array & candidates, bool under_grammar) {
+    llama_token leave(llama_token sampled, bool under_grammar) {
         sampling = false;
-        // A backend sampler has chosen before the end of turn could be barred.
-        if (ggml_lf_guard_bars_end_of_turn(state) && llama_vocab_is_eog(vocab, sampled)) {
-            float best = -INFINITY;
-            for (size_t i = 0; i < candidates.size; i++) {
-                if (candidates.data[i].logit > best) {
-                    best    = candidates.data[i].logit;
-                    sampled = candidates.data[i].id;
-                }
-            }
-        }
         return steer(sampled, under_grammar);
     }
 

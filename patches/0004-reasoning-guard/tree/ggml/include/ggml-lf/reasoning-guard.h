@@ -17,6 +17,8 @@ extern "C" {
 
 void ggml_lf_guard_note_template(bool has_tags);
 
+void ggml_lf_guard_note_backend_sampling(void);
+
 struct ggml_lf_guard *ggml_lf_guard_new(const char *prompt,
                                         const char *const *tags,
                                         size_t tag_count,

@@ -1,0 +1,54 @@
+//! The examples of docs/deploying.md.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::server::Server;
+use crate::support::*;
+
+fn page() -> String {
+    fs::read_to_string(checkout("docs/deploying.md")).unwrap()
+}
+
+#[test]
+fn the_command_lines_for_systemd_and_llama_swap_answer_and_end_on_sigterm() {
+    let (page, small) = (page(), model("smollm2-135m"));
+    for start in ["ExecStart=%h/.cargo/bin/llama-overlay ", "cmd: llama-overlay "] {
+        let line = page.split_once(start).unwrap().1.lines().next().unwrap();
+        // `Server` adds a free port after this one, and the server takes the last.
+        let filled = |word| match word {
+            "%h/models/model.gguf" => small.as_str(),
+            "${PORT}" => "0",
+            word => word,
+        };
+        let server = Server::start(tool(&line.split(' ').map(filled).collect::<Vec<_>>()));
+        assert!(
+            server.complete("The capital of France is", 4, json!({}))["content"].as_str().unwrap().contains("Paris")
+        );
+        server.stop_with(libc::SIGTERM);
+    }
+}
+
+#[test]
+fn the_router_gives_each_preset_its_own_cache() {
+    let (folder, page) = (scratch(), page());
+    let presets = format!("[small]{}", page.split_once("[small]").unwrap().1.split_once("```").unwrap().0);
+    for name in ["small.gguf", "long.gguf"] {
+        std::os::unix::fs::symlink(model("smollm2-135m"), folder.path().join(name)).unwrap();
+    }
+    let file = write(folder.path().join("models.ini"), presets.replace("/srv/models", folder.path().to_str().unwrap()));
+    let mut serve = tool(&["serve", "--", "--models-preset", &file, "-lv", "4"]);
+    serve.env("LLAMA_CACHE", folder.path());
+    let router = Server::start(serve);
+    for (name, cache) in [("small", "V (f16)"), ("long", "V (q8_0)")] {
+        let before = router.log().len();
+        assert!(
+            router.complete("The capital of France is", 4, json!({"model": name}))["content"]
+                .to_string()
+                .contains("Paris")
+        );
+        assert!(router.log()[before..].contains(cache), "{name}");
+    }
+    router.stop();
+}

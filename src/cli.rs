@@ -114,7 +114,7 @@ pub enum Command {
     Package {
         #[arg(long, value_name = "DIR", default_value = ".")]
         out: PathBuf,
-        /// Keep the build for this CPU, in place of one for any CPU with AVX2
+        /// Keep the build for this CPU, in place of one that chooses its kernels on each machine
         #[arg(long)]
         native: bool,
         #[command(flatten)]
@@ -296,7 +296,8 @@ pub struct BenchArgs {
     /// Say in a few lines whether the overlay is worth it for this model
     #[arg(long, conflicts_with_all = ["patch", "quick", "out", "peer"])]
     pub summary: bool,
-    /// Only these patches, as in 0002,0009; `all` is all defaults against stock, and `depths` the same at four depths
+    /// Only these patches, as in 0002,0009; `all` is all defaults against stock, `depths` the same at four depths, and
+    /// `diffs` the build with --apply against the one without
     #[arg(long, value_name = "IDS", value_delimiter = ',')]
     pub patch: Option<Vec<String>>,
     /// Smaller sizes and fewer runs, for wider intervals

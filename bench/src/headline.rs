@@ -6,7 +6,9 @@ use lf_overlay::Result;
 use lf_overlay::manifest::Work;
 use serde::Serialize;
 
-use crate::measure::{Attention, Meter, SERVED_CACHE, Sample};
+use crate::measure::{Attention, Meter};
+use crate::rig::SERVED_CACHE;
+use crate::sample::Sample;
 use crate::sides::Sides;
 use crate::stats::{Ratio, abba, median};
 

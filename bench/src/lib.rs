@@ -3,12 +3,14 @@
 mod headline;
 mod kld;
 mod measure;
+mod os;
 mod peer;
 pub mod probe;
 mod progress;
 pub mod report;
 mod rig;
 mod run;
+mod sample;
 mod server;
 mod sides;
 mod stats;

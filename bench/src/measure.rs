@@ -9,11 +9,9 @@ use lf_overlay::{Error, Result};
 
 use crate::probe::{Divergence, Job, Task};
 use crate::rig::{Rig, Traces};
+use crate::sample::Sample;
 use crate::server::Session;
 use crate::sides::{Side, Sides};
-
-/// The cache type that `serve` chooses.
-pub const SERVED_CACHE: &str = "q8_0";
 
 /// A KLD below this is only the order of f32 additions, and no floor.
 const F32_NOISE: f64 = 1e-10;
@@ -39,16 +37,6 @@ impl std::fmt::Display for Attention<'_> {
             (cache, true) => write!(f, "a {cache} cache"),
         }
     }
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct Sample {
-    pub tokens_per_second: f64,
-    pub peak_bytes: u64,
-    /// The memory that the scenario's `memory_line` names.
-    pub logged_bytes: Option<u64>,
-    pub replies: Vec<serde_json::Value>,
-    pub traces: Traces,
 }
 
 /// Measures with a rig, and keeps what several measurements need.
@@ -135,7 +123,12 @@ impl<'r, 'a> Meter<'r, 'a> {
 
     /// `side` with `cache`, against stock with `reference_cache`.
     pub fn divergence(&self, side: &Side<'_>, cache: &str, reference_cache: &str) -> Result<(Divergence, Traces)> {
-        self.diverge(side, cache, reference_cache, |job| job)
+        self.diverge(side, cache, &Sides::stock(self.rig.stock), reference_cache, |job| job)
+    }
+
+    /// `side` against a `reference` that need not be stock.
+    pub fn divergence_from(&self, reference: &Side<'_>, side: &Side<'_>, cache: &str) -> Result<Divergence> {
+        Ok(self.diverge(side, cache, reference, cache, |job| job)?.0)
     }
 
     /// What a harmless change of rounding gives: stock with flash attention off, against on.
@@ -144,23 +137,24 @@ impl<'r, 'a> Meter<'r, 'a> {
         // Where that changes nothing, as in an f32 model or one with no attention, another change is tried.
         // Flash attention would round an f32 cache to f16.
         for cache in ["f16", "f32"] {
-            let floor = self.diverge(&stock, cache, "f16", |job| Job { flash_attention: false, ..job })?.0;
+            let floor = self.diverge(&stock, cache, &stock, "f16", |job| Job { flash_attention: false, ..job })?.0;
             if floor.decode.mean.min(floor.prompt.mean) > F32_NOISE {
                 return Ok(floor);
             }
         }
-        Ok(self.diverge(&stock, "f16", "f16", |job| Job { batch: 17, ..job })?.0)
+        Ok(self.diverge(&stock, "f16", &stock, "f16", |job| Job { batch: 17, ..job })?.0)
     }
 
     fn diverge(
         &self,
         side: &Side<'_>,
         cache: &str,
+        reference: &Side<'_>,
         reference_cache: &str,
         adjust: impl Fn(Job) -> Job,
     ) -> Result<(Divergence, Traces)> {
         let (side, sizes) = (&self.rig.runnable(side, cache), self.rig.options.sizes);
-        let file = self.rig.scratch.join(format!("logits-{reference_cache}"));
+        let file = self.rig.scratch.join(format!("logits-{reference_cache}-{:.12}", reference.build.record.digest));
         let prefix = sizes.depth.max(1);
         let task = |is_reference| Task::Logits {
             prefix,
@@ -175,8 +169,8 @@ impl<'r, 'a> Meter<'r, 'a> {
             return Ok(known.clone());
         }
         if !file.exists() {
-            let stock = self.rig.runnable(&Sides::stock(self.rig.stock), reference_cache);
-            let written = self.rig.probe(&stock, &self.rig.job(&stock, reference_cache, task(true))?);
+            let reference = self.rig.runnable(reference, reference_cache);
+            let written = self.rig.probe(&reference, &self.rig.job(&reference, reference_cache, task(true))?);
             written.inspect_err(|_| drop(std::fs::remove_file(&file)))?;
         }
         let (outcome, traces) = self.rig.probe(side, &job)?;

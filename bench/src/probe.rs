@@ -109,15 +109,8 @@ pub fn run(job_file: &Path) -> Result<String> {
             outcome.divergence = (!is_reference).then_some(Divergence { prompt, decode });
         }
     }
-    outcome.peak_bytes = peak_memory("self").unwrap_or(0);
+    outcome.peak_bytes = crate::os::peak_memory(std::process::id()).unwrap_or(0);
     serde_json::to_string(&outcome).at("write", job_file)
-}
-
-/// The most memory that a running process has held.
-pub(crate) fn peak_memory(process: &str) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().strip_suffix("kB")?;
-    Some(kibibytes.trim().parse::<u64>().ok()? << 10)
 }
 
 impl Job {

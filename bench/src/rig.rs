@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use lf_overlay::build::{Backend, Build};
-use lf_overlay::manifest::Class;
+use lf_overlay::manifest::{Class, Scenario};
 use lf_overlay::process::{self, CC};
 use lf_overlay::series::Series;
 use lf_overlay::store::{self, Lock};
@@ -15,11 +15,14 @@ use lf_overlay::{Context, Error, Result};
 use lf_switches::{Registry, STATS, Settings};
 use serde::{Deserialize, Serialize};
 
-use crate::measure::SERVED_CACHE;
+use crate::os;
 use crate::probe::{Job, Outcome, Task};
 use crate::progress::Activity;
 use crate::sides::{Env, Side, Sides};
 use crate::text::Text;
+
+/// The cache type that `serve` chooses.
+pub const SERVED_CACHE: &str = "q8_0";
 
 /// How much is measured.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -126,16 +129,17 @@ impl Traces {
     }
 
     /// Why a patch did not run: its declines, and its line of the start-up log.
-    pub fn why_not(&self, id: &str) -> String {
+    pub fn why_not(&self, id: &str, scenario: &Scenario) -> String {
         let declined = self.counts.get(id).into_iter().flat_map(|counts| &counts.declined);
         let declined: Vec<_> = declined.map(|(reason, count)| format!("{reason} {count} times")).collect();
         let mut lines =
             self.log.lines().filter_map(|line| line.split_once(&format!("ggml-lf: {id} "))?.1.split_once(' '));
         let said = lines.next_back().map_or("the build does not have it", |(_, said)| said);
+        let needs = scenario.needs.as_ref().map_or(String::new(), |needs| format!("; measure it on {needs}"));
         if declined.is_empty() {
-            format!("nothing was offered to it: {said}")
+            format!("it met no work of its kind: {said}{needs}")
         } else {
-            format!("it declined for {}: {said}", declined.join(", "))
+            format!("it declined for {}: {said}{needs}", declined.join(", "))
         }
     }
 }
@@ -323,8 +327,14 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    pub fn id(&self) -> u32 {
-        self.child.id()
+    pub fn peak_bytes(&self) -> u64 {
+        os::peak_memory(self.child.id()).unwrap_or(0)
+    }
+
+    /// Lets it end normally, so that it writes its counters.
+    pub fn stop(self) -> Result<(String, Traces)> {
+        os::interrupt(&self.child);
+        self.finish()
     }
 
     pub fn failure(&self, what: impl std::fmt::Display) -> Error {

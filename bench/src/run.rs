@@ -1,18 +1,25 @@
 //! `bench`: a row for each patch, and one for all the defaults against stock.
 
+use lf_overlay::build::Build;
 use lf_overlay::manifest::{Class, Judge, Manifest, Scenario, Work};
 use lf_overlay::series::Patch;
 use lf_overlay::{Error, Result};
 
-use crate::measure::{Meter, Sample};
+use crate::measure::Meter;
 use crate::peer::{Peer, llama_bench};
+use crate::probe::Divergence;
 use crate::report::{Comparison, DepthPoint, Failure, Memory, PeerColumn, Report, Row, Verdict};
 use crate::rig::{Rig, Sizes};
+use crate::sample::Sample;
 use crate::sides::Side;
 use crate::stats::{Ratio, abba, median};
 
 /// A memory patch must save this share to count.
 const LEAST_SAVING: f64 = 0.01;
+
+/// The rows that the user's own diffs get.
+const DIFF_WORK: [(&str, Work); 2] =
+    [("diffs", Work::Prefill { at_depth: true }), ("diffs-decode", Work::Verify { rows: 1 })];
 
 pub struct Selection<'a> {
     pub patches: Vec<&'a Patch>,
@@ -20,6 +27,8 @@ pub struct Selection<'a> {
     pub defaults: bool,
     /// Whether to measure them at several depths too.
     pub depths: bool,
+    /// The same build without the user's diffs, if they are to be measured.
+    pub without_diffs: Option<Build>,
     pub peer: Option<Peer>,
 }
 
@@ -31,7 +40,10 @@ pub fn bench(
     save: &dyn Fn(&Report) -> Result<()>,
 ) -> Result<()> {
     let run = Run { meter: Meter::new(rig), peer: selection.peer.as_ref() };
-    let steps = selection.patches.len() + usize::from(selection.defaults) + usize::from(selection.depths);
+    let diff_rows: Vec<_> =
+        selection.without_diffs.iter().flat_map(|build| DIFF_WORK.map(|row| (build, row))).collect();
+    let steps =
+        selection.patches.len() + diff_rows.len() + usize::from(selection.defaults) + usize::from(selection.depths);
     let mut done = 0;
     let mut step = |id: &str, report: &mut Report, measure: &dyn Fn(&mut Report) -> Result<String>| {
         done += 1;
@@ -47,6 +59,14 @@ pub fn bench(
     for patch in &selection.patches {
         step(patch.id(), report, &|report| {
             let row = run.patch(&patch.manifest)?;
+            let summary = row.summary();
+            report.patches.push(row);
+            Ok(summary)
+        })?;
+    }
+    for (without, (id, work)) in &diff_rows {
+        step(id, report, &|report| {
+            let row = run.diffs(id, work, without)?;
             let summary = row.summary();
             report.patches.push(row);
             Ok(summary)
@@ -82,7 +102,7 @@ impl<'r> Run<'r, '_> {
         let first = self.meter.sample(&alone[1], &scenario.work, cache, false)?;
         row.ran = first.traces.ran(id);
         if row.ran == 0 {
-            return Ok(Row { reason: Some(first.traces.why_not(id)), ..row });
+            return Ok(Row { reason: Some(first.traces.why_not(id, scenario)), ..row });
         }
         let reference = if alone[0].build.record.stock { "stock" } else { "all off" };
         row.against = Some(if cache == "f16" { reference.to_owned() } else { format!("{reference}, {cache} cache") });
@@ -105,6 +125,23 @@ impl<'r> Run<'r, '_> {
             row.peer = self.against_peer(&sides[1], &scenario.work, cache)?;
         }
         row.verdict = verdict(&row, scenario.judge);
+        Ok(row)
+    }
+
+    fn diffs(&self, id: &str, work: &Work, without: &Build) -> Result<Row> {
+        let rig = self.meter.rig;
+        let (cache, budget, with) = (rig.served_cache(), rig.options.defaults_budget, rig.sides.defaults());
+        let sides = [Side { label: "the build without the diffs".to_owned(), build: without, ..with.clone() }, with];
+        let mut row = Row {
+            alone: self.compare(&sides, &Scenario::of(work.clone()), cache)?.0,
+            against: Some(sides[0].label.clone()),
+            kld_budget: Some(budget),
+            ..Row::never_ran(id, "Your diffs", self.describe(work, cache))
+        };
+        let (found, floor) = (self.meter.divergence_from(&sides[0], &sides[1], cache)?, self.meter.floor_for(cache)?);
+        row.alone.set_kld(&found, &floor);
+        row.reason = found.excess(&floor, budget);
+        row.verdict = verdict(&row, Judge::Speed);
         Ok(row)
     }
 
@@ -174,12 +211,7 @@ impl<'r> Run<'r, '_> {
         budget: Option<f64>,
     ) -> Result<Option<String>> {
         let (found, floor) = (self.meter.divergence(side, cache, cache)?.0, self.meter.floor_for(cache)?);
-        comparison.kld = Some(found.decode.mean);
-        comparison.kld_p99 = Some(found.decode.p99);
-        comparison.top1 = Some(found.decode.top1);
-        comparison.kld_floor = Some(floor.decode.mean);
-        comparison.kld_prompt = Some(found.prompt.mean);
-        comparison.kld_prompt_floor = Some(floor.prompt.mean);
+        comparison.set_kld(&found, &floor);
         Ok(budget.and_then(|budget| found.excess(&floor, budget)))
     }
 
@@ -227,6 +259,15 @@ impl Comparison {
             }),
             ..Self::default()
         }
+    }
+
+    fn set_kld(&mut self, found: &Divergence, floor: &Divergence) {
+        self.kld = Some(found.decode.mean);
+        self.kld_p99 = Some(found.decode.p99);
+        self.top1 = Some(found.decode.top1);
+        self.kld_floor = Some(floor.decode.mean);
+        self.kld_prompt = Some(found.prompt.mean);
+        self.kld_prompt_floor = Some(floor.prompt.mean);
     }
 }
 

@@ -8,9 +8,8 @@ use lf_overlay::manifest::Request;
 use lf_overlay::{Error, Result};
 use serde_json::{Value, json};
 
-use crate::measure::Sample;
-use crate::probe::peak_memory;
 use crate::rig::Rig;
+use crate::sample::Sample;
 use crate::sides::Side;
 
 const CELLS: usize = 4096;
@@ -62,10 +61,8 @@ impl Session<'_> {
         };
         let seconds = start.elapsed().as_secs_f64();
         let replies = replies.map_err(|error| server.failure(format!("a request failed: {error}")))?;
-        let peak_bytes = peak_memory(&server.id().to_string()).unwrap_or(0);
-        // SAFETY: the process is our child and has not been waited for. It writes its counters when it ends normally.
-        unsafe { libc::kill(server.id() as libc::pid_t, libc::SIGINT) };
-        let (_, traces) = server.finish()?;
+        let peak_bytes = server.peak_bytes();
+        let (_, traces) = server.stop()?;
         let tokens: f64 = replies.iter().filter_map(|reply| reply["usage"]["completion_tokens"].as_f64()).sum();
         Ok(Sample {
             tokens_per_second: tokens / seconds,

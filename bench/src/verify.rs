@@ -5,9 +5,9 @@ use lf_overlay::manifest::{Class, Manifest, Scenario, Work};
 use lf_overlay::series::Series;
 use serde::Serialize;
 
-use crate::measure::{Meter, SERVED_CACHE};
+use crate::measure::Meter;
 use crate::probe::Divergence;
-use crate::rig::Rig;
+use crate::rig::{Rig, SERVED_CACHE};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -94,7 +94,7 @@ fn check_patch<'r>(meter: &Meter<'r, '_>, manifest: &Manifest, scenario: &'r Sce
         let logprobs = manifest.class == Class::Exact;
         let patched = meter.sample(&alone, &scenario.work, cache, logprobs)?;
         if patched.traces.ran(id) == 0 {
-            return never_ran(patched.traces.why_not(id));
+            return never_ran(patched.traces.why_not(id, scenario));
         }
         let what = if logprobs { "replies and log-probabilities" } else { "replies" };
         let is_same = meter.sample(&reference, &scenario.work, cache, logprobs)?.replies == patched.replies;
@@ -106,7 +106,7 @@ fn check_patch<'r>(meter: &Meter<'r, '_>, manifest: &Manifest, scenario: &'r Sce
     }
     let (found, traces) = meter.divergence(&alone, cache, cache)?;
     if traces.ran(id) == 0 {
-        return never_ran(traces.why_not(id));
+        return never_ran(traces.why_not(id, scenario));
     }
     Ok(judge(&found, &meter.floor_for(cache)?, manifest.budget(meter.rig.options.on_gpu())))
 }

@@ -29,7 +29,7 @@ impl Snapshot<'_> {
             })
             .filter(|cached| sha256_of_file(cached).is_ok_and(|found| found == expected.sha256));
         if let Some(cached) = cached {
-            return std::os::unix::fs::symlink(cached, &target).at("create", &target);
+            return crate::os::symlink(cached, &target).at("create", &target);
         }
         let hub = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".to_owned());
         let url = format!("{}/{publisher}/{repository}/resolve/{revision}/{file}", hub.trim_end_matches('/'));

@@ -4,5 +4,6 @@ mod catalogue;
 mod convert;
 pub mod gguf;
 mod hub;
+mod os;
 
 pub use catalogue::{DEFAULT_QUANT, MODELS, Recipe, is_ours};

@@ -83,6 +83,9 @@ pub struct ServerOptions {
     /// On a GPU the patch takes only K and V heads of one of these sizes; empty for any.
     #[serde(default)]
     pub gpu_head_sizes: Vec<u32>,
+    /// The options without which it does not run on a CPU. They are added there even if the others are ruled out.
+    #[serde(default)]
+    pub cpu_needs: Vec<String>,
     /// Pairs of a short option and its value.
     pub add: Vec<(String, String)>,
 }
@@ -227,6 +230,8 @@ pub struct Scenario {
     /// Switches that both sides of a comparison share, such as those that make verify agree with decode.
     #[serde(default)]
     pub with: BTreeMap<String, String>,
+    /// The kind of model that it acts on, in words that can follow "measure it on"; unset for any.
+    pub needs: Option<String>,
     /// The KV cache's type.
     pub cache: Option<String>,
     #[serde(default)]
@@ -299,6 +304,6 @@ pub struct Request {
 impl Scenario {
     /// `work` with no switch of its own.
     pub fn of(work: Work) -> Self {
-        Self { on: BTreeMap::new(), with: BTreeMap::new(), cache: None, judge: Judge::Speed, work }
+        Self { on: BTreeMap::new(), with: BTreeMap::new(), needs: None, cache: None, judge: Judge::Speed, work }
     }
 }

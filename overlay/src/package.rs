@@ -14,14 +14,14 @@ use crate::process::{self, CARGO};
 use crate::store::{Stored, write_atomic};
 use crate::{Context, Error, Result};
 
-/// What ggml's CPU backend uses on x86 when it is not built for the host.
-const PORTABLE_X86: [&str; 6] = ["sse4_2", "avx", "avx2", "bmi2", "f16c", "fma"];
+/// cmake's arguments for a CPU backend for each generation of processors, of which ggml loads the best that runs.
+pub const FOR_ANY_CPU: [&str; 3] = ["-DGGML_NATIVE=OFF", "-DGGML_BACKEND_DL=ON", "-DGGML_CPU_ALL_VARIANTS=ON"];
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     build: Record,
     architecture: String,
-    /// As /proc/cpuinfo names them.
+    /// Those that it needs, as /proc/cpuinfo names them.
     cpu_flags: Vec<String>,
     system_libraries: BTreeSet<String>,
 }
@@ -36,13 +36,8 @@ pub fn write(build: &Build, native: bool, own_licence: &str, folder: &Path) -> R
     let record = &build.record;
     let name = format!("llama-overlay-{}-{}-{}", record.backend.name(), std::env::consts::ARCH, &record.digest[..8]);
     let path = folder.join(format!("{name}.tar.gz"));
-    let cpu_flags = match (native, cfg!(target_arch = "x86_64")) {
-        (true, _) => {
-            cpu_info("flags").or(cpu_info("Features")).unwrap_or_default().split(' ').map(str::to_owned).collect()
-        }
-        (false, true) => PORTABLE_X86.map(str::to_owned).into(),
-        (false, false) => Vec::new(),
-    };
+    let needed = cpu_info("flags").or(cpu_info("Features")).filter(|_| native).unwrap_or_default();
+    let cpu_flags = needed.split_whitespace().map(str::to_owned).collect();
     let architecture = std::env::consts::ARCH.to_owned();
     let manifest =
         Manifest { build: record.clone(), architecture, cpu_flags, system_libraries: system_libraries(build)? };
@@ -67,7 +62,10 @@ pub fn write(build: &Build, native: bool, own_licence: &str, folder: &Path) -> R
 }
 
 fn system_libraries(build: &Build) -> Result<BTreeSet<String>> {
-    let listing = process::run(Command::new("ldd").arg(build.bin().join("llama-server")), "listing the libraries")?;
+    // The server opens the backends itself, so its own list would lack what they need.
+    let files = WalkDir::new(build.bin()).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    let listing =
+        process::run(Command::new("ldd").args(files.map(walkdir::DirEntry::into_path)), "listing the libraries")?;
     let names = listing.lines().filter_map(|line| Some(line.split_once("=>")?.0.trim().to_owned()));
     Ok(names.filter(|name| !build.bin().join(name).exists()).collect())
 }

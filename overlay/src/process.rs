@@ -46,8 +46,6 @@ pub const NINJA: Tool = Tool::new("ninja", &["ninja", "ninja-build"], "apt insta
 pub const CCACHE: Tool = Tool::new("ccache", &["ccache"], "apt install ccache");
 pub const GIT: Tool = Tool::new("git", &["git"], "apt install git");
 pub const PIP: Tool = Tool::new("pip", &["pip", "pip3"], "apt install python3-pip, or give a base with --base");
-pub const NPM: Tool =
-    Tool::new("npm", &["npm"], "install Node 20 or later, to build the chat page if its download fails");
 pub const CARGO: Tool = Tool::new("cargo", &["cargo"], "install Rust with rustup");
 pub const CC: Tool =
     Tool { variable: Some("CC"), ..Tool::new("C compiler", &["cc", "gcc", "clang"], "apt install build-essential") };

@@ -3,8 +3,12 @@ use lf_switches::{Decision, Device, Kind, Machine, Place, Settings, Switch};
 pub const DEVICES: &[Device] = &[Device::Cpu, Device::Gpu];
 pub static SWITCHES: &[&Switch] = &[&FA_FP8, &MIN_T, &MIN_KV];
 
-pub static FA_FP8: Switch =
-    Switch::main("GGML_LF_FA_FP8", Kind::Flag, "1", "prefill attention straight from a q8_0 cache");
+pub static FA_FP8: Switch = Switch::main(
+    "GGML_LF_FA_FP8",
+    Kind::Flag,
+    "1",
+    "prefill attention straight from the cache: any type on a CPU, q8_0 on a GPU",
+);
 pub static MIN_T: Switch = Switch::tuning("GGML_LF_FA_FP8_MIN_T", Kind::Count, "32", "least tokens");
 pub static MIN_KV: Switch =
     Switch::tuning("GGML_LF_FA_FP8_MIN_KV", Kind::Count, "512", "least KV cells; unset, a CPU takes any length")

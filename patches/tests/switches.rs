@@ -23,7 +23,7 @@ fn value(settings: &Settings, name: &str) -> String {
 fn on(env: &str, gpus: &str, drafts: bool, device: &str) -> String {
     let machine = Machine { gpus: gpus.split_whitespace().map(|gpu| gpu.parse().unwrap()).collect(), drafts };
     let is_on = |patch: &&&lf_switches::Patch| {
-        patch.id <= "0015" && patch.place(&resolve(env), &machine).on.iter().any(|on| on.name() == device)
+        patch.id <= "0018" && patch.place(&resolve(env), &machine).on.iter().any(|on| on.name() == device)
     };
     REGISTRY.patches.iter().filter(is_on).map(|patch| patch.id.trim_start_matches('0')).collect::<Vec<_>>().join(" ")
 }
@@ -74,7 +74,7 @@ fn a_bad_value_is_never_guessed_at() {
 
 #[test]
 fn a_bad_value_turns_off_only_what_it_governs() {
-    assert_eq!(on("GGML_LF_KQ_BLAS_MIN_T=x", "", false, "cpu"), "2 3 9");
+    assert_eq!(on("GGML_LF_KQ_BLAS_MIN_T=x", "", false, "cpu"), "2 3 6 9 16 18");
     assert_eq!(on("GGML_LF_CPU_ISA=x", "gfx1200", false, "cpu"), "");
     assert_eq!(on("GGML_LF_CPU_ISA=x", "gfx1200", false, "gpu"), "2 3 9");
     assert_eq!(on("GGML_LF_ALL=x;GGML_LF_FA_FP8=1", "", true, "cpu"), "2");
@@ -84,10 +84,10 @@ fn a_bad_value_turns_off_only_what_it_governs() {
 fn each_device_gets_its_patches() {
     let all_set = "GGML_LF_KQ_BLAS=1;GGML_LF_FA_FP8=1;GGML_LF_MXFP4_DIRECT=1;GGML_CUDA_MMVK=3;GGML_CUDA_FA_BAND_SPLIT=1;GGML_CUDA_GDN_NT=1";
     let cases = [
-        ("", "", false, "cpu", "1 2 3 9"),
-        ("", "", false, "host", "4 5 8"),
-        ("", "", true, "host", "4 5 8 12 13 14 15"),
-        ("LLAMA_SPEC_LENIENCE=0.9;LLAMA_RS_ANCHOR=0;LLAMA_SPEC_ALIGN=0", "", true, "host", "4 5 7 8 12 14"),
+        ("", "", false, "cpu", "1 2 3 6 9 16 18"),
+        ("", "", false, "host", "4 5 8 17"),
+        ("", "", true, "host", "4 5 8 12 13 14 15 17"),
+        ("LLAMA_SPEC_LENIENCE=0.9;LLAMA_RS_ANCHOR=0;LLAMA_SPEC_ALIGN=0", "", true, "host", "4 5 7 8 12 14 17"),
         ("GGML_LF_ALL=0", "gfx1201", true, "host", "5"),
         ("", "gfx1201 gfx1201", true, "gpu", "1 2 3 6 9 13"),
         ("", "gfx1201 gfx1200", false, "gpu", "2 3 9"),

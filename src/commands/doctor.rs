@@ -5,8 +5,8 @@ use std::path::Path;
 use ggml_lf::REGISTRY;
 use lf_overlay::build::Backend;
 use lf_overlay::hardware::{self, Hardware};
-use lf_overlay::process::{CARGO, CC, CCACHE, CMAKE, CXX, GIT, NINJA, NPM, PIP, Tool};
-use lf_overlay::{Error, Result, toolkits};
+use lf_overlay::process::{CARGO, CC, CCACHE, CMAKE, CXX, GIT, NINJA, PIP, Tool};
+use lf_overlay::{Error, Result, node, toolkits};
 
 use super::print_table;
 use crate::app::App;
@@ -35,7 +35,7 @@ pub fn run(app: &App) -> Result<()> {
             .map_err(|error| error.then("apt install ccache, and a second build shares the first one's objects")),
     );
     report(GIT.what, false, tool(GIT));
-    report(NPM.what, false, tool(NPM));
+    report("Node", false, node::find(&app.home).map(shown));
     let openssl = Path::new("/usr/include/openssl/ssl.h");
     report(
         "OpenSSL",

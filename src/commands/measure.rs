@@ -9,7 +9,7 @@ use lf_bench::tune::Key;
 use lf_bench::verify::{Check, Status};
 use lf_bench::{Options, Peer, Rig, Selection, Sizes};
 use lf_models::gguf::Header;
-use lf_overlay::build::Backend;
+use lf_overlay::build::{self, Backend};
 use lf_overlay::hardware::Hardware;
 use lf_overlay::store::{self, Stored};
 use lf_overlay::{Context, Error, Result};
@@ -75,23 +75,32 @@ pub fn bench(app: &App, args: &BenchArgs) -> Result<()> {
     }
     let (mut named, mut defaults) = (Vec::new(), args.patch.is_none());
     let mut depths = args.out.is_some() && args.patch.is_none();
+    let has_diffs = !args.measure.build.base.apply.is_empty();
+    let mut diffs = has_diffs && args.patch.is_none();
     for id in args.patch.iter().flatten() {
         match id.trim().to_ascii_lowercase().as_str() {
             "all" => defaults = true,
             "depths" => depths = true,
+            "diffs" if has_diffs => diffs = true,
+            "diffs" => return Err(Error::input("there are no diffs to measure").then("give one with --apply FILE")),
             _ => named.push(app.series.find(id)?.id()),
         }
     }
     let is_wanted = |id: &str| if args.patch.is_some() { named.contains(&id) } else { !args.measure.build.stock };
     let peer_args = split_words(args.peer_args.as_deref(), "--peer-args")?;
-    let selection = Selection {
+    let mut selection = Selection {
         patches: app.series.numbered().iter().filter(|patch| is_wanted(patch.id())).collect(),
         defaults,
         depths,
+        without_diffs: None,
         peer: args.peer.as_deref().map(|bin| Peer::new(bin, peer_args)).transpose()?,
     };
     args.out.iter().try_for_each(|out| std::fs::create_dir_all(out).at("create", out).map_err(Error::into_input))?;
     with_rig(app, &args.measure, if args.quick { Sizes::quick } else { Sizes::full }, |rig, hardware| {
+        if diffs {
+            let options = build::Options { diffs: Vec::new(), ..app.build_options(&args.measure.build)? };
+            selection.without_diffs = Some(app.build(&options)?);
+        }
         let mut report = Report::new(rig, hardware)?;
         let measured = lf_bench::bench(rig, &selection, &mut report, &|report| {
             args.out.iter().try_for_each(|out| report.write_all(out))

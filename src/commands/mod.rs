@@ -94,7 +94,9 @@ fn finished_bin(app: &App, args: &BuildArgs) -> Result<PathBuf> {
 
 fn pack(app: &App, args: &BuildArgs, tools: &Tools, native: bool, out: &Path) -> Result<PathBuf> {
     let mut options = app.build_options(args)?;
-    options.cmake_args.extend((!native).then(|| "-DGGML_NATIVE=OFF".to_owned()));
+    if !native {
+        options.cmake_args.splice(0..0, package::FOR_ANY_CPU.map(str::to_owned));
+    }
     package::write(&app.build_tools(&options, tools)?, native, include_str!("../../LICENSE"), out)
 }
 

@@ -37,7 +37,8 @@ fn write_models(folder: &Path) -> Vec<PathBuf> {
     if let Ok(weights) = std::env::var("LF_WEIGHTS") {
         let quantized = folder.join("quantized");
         for model in &models {
-            if command(stock().join("llama-quantize")).arg(model).arg(&quantized).arg(&weights).run().status == Some(0) {
+            if command(stock().join("llama-quantize")).arg(model).arg(&quantized).arg(&weights).run().status == Some(0)
+            {
                 std::fs::rename(&quantized, model).unwrap();
             }
         }

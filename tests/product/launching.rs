@@ -38,7 +38,7 @@ fn granite_answers_with_a_cache_that_aborts_without_graph_room() {
     let reply = chat(&server, "", "What is the capital of France?", 10);
     assert_has(reply["choices"][0]["message"]["content"].as_str().unwrap(), &["Paris"]);
     let ended = server.stop();
-    assert!(ended.log.contains(CACHE) && ended.ran("0002") > 0 && ended.ran("0017") > 0, "{}", ended.log);
+    assert!(ended.log.contains(CACHE) && ["0002", "0016", "0017"].iter().all(|id| ended.ran(id) > 0), "{}", ended.log);
 
     let mut bench = command(patched().join("llama-bench"));
     bench.args([
@@ -46,7 +46,7 @@ fn granite_answers_with_a_cache_that_aborts_without_graph_room() {
     ]);
     assert_eq!(bench.env("GGML_LF_GRAPH_ROOM", "0").env("GGML_NO_BACKTRACE", "1").run().status, None);
     let said = plan(tool(&["serve", "-m", GRANITE, "--"]).env("GGML_LF_GRAPH_ROOM", "0"));
-    assert_has(&said, &["left out -fa on -ctk q8_0 -ctv q8_0", "while 0017 is off"]);
+    assert_has(&said, &["added -fa on, for 0002", "left out -ctk q8_0 -ctv q8_0", "while 0017 is off"]);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_choice_in_the_arguments_the_environment_or_config_ini_wins() {
     let from_file = plan(serve().env("XDG_CONFIG_HOME", folder.path()));
     assert!(!from_file.contains("added --host"), "{from_file}");
     for said in [plan(serve().args(["-ctk", "f16"])), plan(serve().env("LLAMA_ARG_CACHE_TYPE_K", "f16")), from_file] {
-        assert_has(&said, &["left out -fa on -ctv q8_0, for 0002: you chose -ctk f16"]);
+        assert_has(&said, &["added -fa on, for 0002", "left out -ctv q8_0, for 0002: you chose -ctk f16"]);
     }
 }
 

@@ -51,7 +51,7 @@ fn verify_passes_on_a_real_model_and_leaves_what_never_ran_unchecked() {
         assert_eq!(status_of(&checks, id), ["passed"], "{id}: {checks:#}");
     }
     assert_eq!([status_of(&checks, "off"), status_of(&checks, "all")], [["passed"; 2]; 2]);
-    assert_eq!([status_of(&checks, "0003"), status_of(&checks, "0013")], [["unchecked"]; 2]);
+    assert_eq!(["0003", "0013", "0016", "0018"].map(|id| status_of(&checks, id)), [["unchecked"]; 4]);
 }
 
 #[test]
@@ -88,8 +88,8 @@ fn real_timings_find_a_planted_tenth_and_no_difference_without_it() {
 
 #[test]
 fn a_patch_that_cannot_run_is_never_ran_with_its_own_reason() {
-    let report = small(&["bench", "--quick", "--json", "--patch", "2,12", "--cache-type", "F16"]).json();
-    for (row, reason) in report["patches"].as_array().unwrap().iter().zip(["kv_type", "--draft-model"]) {
+    let report = small(&["bench", "--quick", "--json", "--patch", "12,16"]).json();
+    for (row, reason) in report["patches"].as_array().unwrap().iter().zip(["--draft-model", "granite-1b-a400m"]) {
         assert!(
             row["verdict"] == "never-ran"
                 && row["ran"] == 0
@@ -98,6 +98,28 @@ fn a_patch_that_cannot_run_is_never_ran_with_its_own_reason() {
             "{row}"
         );
     }
+}
+
+#[test]
+fn the_delta_net_is_measured_on_a_hybrid() {
+    let row = &small(&["bench", "--quick", "--json", "--patch", "18"]).json()["patches"][0];
+    assert!(row["ran"].as_u64() > Some(0) && row["kld"].is_f64() && row["verdict"] != "over-budget", "{row}");
+}
+
+#[test]
+fn a_users_diff_is_measured_against_the_build_without_it() {
+    let (file, start) = ("ggml/src/ggml-cpu/vec.cpp", "void ggml_vec_swiglu_f32(");
+    let source = fs::read_to_string(lf_oracle::base().join(file)).unwrap();
+    let (number, line) = (1..).zip(source.lines()).find(|(_, line)| line.starts_with(start)).unwrap();
+    let next = source.lines().nth(number).unwrap();
+    let wrong_gate = format!("--- a/{file}\n+++ b/{file}\n@@ -{number},2 +{number},3 @@\n {line}\n+g = x;\n {next}\n");
+    // The diff's path names the build, so a fixed one lets the next run use it again.
+    let diff = write(lf_oracle::home().join("wrong-gate.diff"), wrong_gate);
+    let report = small(&["bench", "--quick", "--json", "--stock", "--apply", &diff, "--patch", "diffs"]).json();
+    let rows = report["patches"].as_array().unwrap();
+    assert_eq!(rows.iter().map(|row| &row["id"]).collect::<Vec<_>>(), ["diffs", "diffs-decode"]);
+    assert!(rows.iter().all(|row| row["verdict"] == "over-budget" && row["speedup"].is_f64()), "{report:#}");
+    small(&["bench", "--patch", "diffs"]).fails(2, &["--apply"]);
 }
 
 #[test]

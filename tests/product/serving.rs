@@ -33,12 +33,11 @@ fn the_default_server_answers_several_clients_with_both_attention_patches() {
     let metrics = server.get("/metrics");
     let ended = server.stop();
     assert!(
-        ended.log.contains("added -fa on -ctk q8_0 -ctv q8_0, for 0002")
-            && ended.log.contains("0006 mmvk off (no drafts"),
+        ended.log.contains("added -fa on -ctk q8_0 -ctv q8_0, for 0002") && ended.log.contains("0006 mmvk on (cpu"),
         "{}",
         ended.log
     );
-    assert!(["0001", "0002", "0009"].iter().all(|id| ended.ran(id) > 0), "{}", ended.stats);
+    assert!(["0001", "0002", "0006", "0009"].iter().all(|id| ended.ran(id) > 0), "{}", ended.stats);
     for id in ["0002", "0009"] {
         assert!(
             ended.stats[id]["declined"].as_object().unwrap().keys().all(|reason| reason == "batch_size"),
@@ -51,7 +50,7 @@ fn the_default_server_answers_several_clients_with_both_attention_patches() {
         ended.ran("0002")
     )));
     assert!(
-        metrics.contains("ggml_lf_patch_on{patch=\"0006\",name=\"mmvk\",device=\"cpu\"} 0\n")
+        metrics.contains("ggml_lf_patch_on{patch=\"0006\",name=\"mmvk\",device=\"cpu\"} 1\n")
             && metrics.contains(",reason=\"batch_size\"} ")
     );
 }
@@ -68,7 +67,9 @@ fn the_users_options_and_profile_win() {
     server.complete(&long_prompt("rivers"), 2, json!({}));
     let ended = server.stop();
     assert!(
-        ended.log.contains("left out -fa on, for 0002: you chose -ctk f16") && ended.ran("0006") > 0,
+        ["added -fa on, for 0002", "GGML_CUDA_MMVK=3"].iter().all(|part| ended.log.contains(part))
+            && !ended.log.contains("q8_0, for")
+            && ended.ran("0002") > 0,
         "{}",
         ended.log
     );
@@ -110,7 +111,7 @@ fn a_binary_that_is_started_directly_logs_a_bad_value_and_runs_without_that_patc
         "error: GGML_LF_FA_FP8_MIN_T=\"lots\"",
         "0002 prefill-attention off (GGML_LF_FA_FP8_MIN_T has a bad",
         "did you mean GGML_CUDA_MMVK",
-        "\"0002\": {\"ran\": 0",
+        "\"0002\":{\"ran\":0",
     ];
     bench.fails(0, &logged);
     bench.env("GGML_LF_ALL", "maybe").fails(0, &["0001 prefill-gemm off (GGML_LF_ALL=0)"]);
@@ -179,6 +180,14 @@ fn a_package_holds_its_licences_and_serves_from_anywhere() {
     );
     let server = Server::of(&folder.path().join("bin"), &model("smollm2-135m"), &[], &[]);
     assert!(server.complete("The capital of France is", 4, json!({}))["content"].as_str().unwrap().contains("Paris"));
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "only x86 builds have the check")]
+fn a_build_for_this_cpu_says_why_it_does_not_run_on_an_older_one() {
+    let mut emulator = command("qemu-x86_64");
+    emulator.args(["-cpu", "Nehalem"]).arg(patched().join("llama-server")).arg("--version");
+    emulator.fails(1, &["needs a CPU with avx", "llama-overlay package"]);
 }
 
 #[test]

@@ -31,8 +31,10 @@ fn the_summary_gives_speeds_accuracy_our_share_and_one_change() {
 
 #[test]
 fn granite_is_measured_with_the_cache_that_aborts_stock() {
-    let ran = small(&["bench", "--quick", "--json", "--patch", "all"], GRANITE).fails(0, &["0017 alone stands in"]);
-    let row = &serde_json::from_str::<Value>(&ran.out).unwrap()["defaults"];
+    let ran = small(&["bench", "--quick", "--json", "--patch", "16,all"], GRANITE).fails(0, &["0017 alone stands in"]);
+    let report: Value = serde_json::from_str(&ran.out).unwrap();
+    let (experts, row) = (&report["patches"][0], &report["defaults"]);
+    assert!(experts["ran"].as_u64() > Some(0) && experts["verdict"] != "over-budget", "{experts}");
     assert!(row["against"].as_str().unwrap().starts_with("stock at its best"), "{row}");
     assert!(
         row["work"].as_str().unwrap().ends_with("q8_0")

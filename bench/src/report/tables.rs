@@ -72,7 +72,7 @@ impl Report {
                 Some(format!("{} {}", row.id, row.name)),
                 Some(row.verdict.name().to_owned()),
                 Some(row.work.clone()),
-                Some(row.ran.to_string()),
+                (row.ran > 0).then(|| row.ran.to_string()),
                 ratio(&row.alone),
                 row.alone.speedup.map(|_| row.reference()),
                 row.without.as_ref().and_then(ratio),

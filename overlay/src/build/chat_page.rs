@@ -7,26 +7,40 @@ use std::process::Command;
 use walkdir::WalkDir;
 
 use super::cmake::Driver;
-use crate::process::{self, CMAKE, NPM};
+use crate::process::{self, CMAKE};
 use crate::store::{self, sha256_hex, sha256_of_file};
-use crate::{Context, Result};
+use crate::{Context, Result, node};
 
 const APP: &str = "ui/apps/chat";
 
+/// This file in a build's folder says that its server lacks the page for want of Node.
+const AWAITS_NODE: &str = "chat-page-awaits-node";
+
+/// True once for a finished build whose page can now be made. In a read-only home it stays false.
+pub fn take_second_chance(folder: &Path, home: &Path) -> bool {
+    let mark = folder.join(AWAITS_NODE);
+    mark.exists() && node::find(home).is_ok() && fs::remove_file(mark).is_ok()
+}
+
 /// Puts a page where the base's build looks for one. A server without it still has its API, so a failure is a note.
-pub fn provide(driver: &mut Driver<'_>, folder: &Path, cmake_args: &[String], bases: &Path) -> Result<()> {
+pub fn provide(driver: &mut Driver<'_>, folder: &Path, cmake_args: &[String], home: &Path) -> Result<()> {
     let source = folder.join("src");
     let user_decides = cmake_args.iter().any(|arg| arg.contains("_UI=") || arg.contains("_WEBUI="));
     if user_decides || !source.join(APP).join("package.json").is_file() {
         return Ok(());
     }
     let hashes = files_in(&source.join("ui")).map(|file| sha256_of_file(&file)).collect::<Result<String>>()?;
-    let built = bases.join(format!("chat-{}", &sha256_hex(hashes.as_bytes())[..16]));
+    let built = home.join(format!("bases/chat-{}", &sha256_hex(hashes.as_bytes())[..16]));
     if !built.exists() {
         if !driver.ninja(["llama-ui-assets"], "getting the chat page")?.contains("HF download failed") {
             return Ok(());
         }
-        if let Err(error) = store::make_folder_once(&built, |scratch, lock| build(&source, scratch, lock)) {
+        if let Err(error) = store::make_folder_once(&built, |scratch, lock| build(&source, home, scratch, lock)) {
+            let unfit_node = node::find(home).err();
+            if unfit_node.is_some() {
+                store::replace(&folder.join(AWAITS_NODE), b"", 0o644)?;
+            }
+            let error = unfit_node.unwrap_or(error);
             eprintln!("note: this server has the API only, since its chat page could not be downloaded, and {error}");
             return Ok(());
         }
@@ -40,18 +54,18 @@ pub fn provide(driver: &mut Driver<'_>, folder: &Path, cmake_args: &[String], ba
 }
 
 /// Runs the base's own script for npm in `scratch`, so that all builds can share what it makes.
-fn build(source: &Path, scratch: &Path, lock: &store::Lock) -> Result<PathBuf> {
+fn build(source: &Path, home: &Path, scratch: &Path, lock: &store::Lock) -> Result<PathBuf> {
     let mut cmake = Command::new(CMAKE.find()?);
     for (name, path) in [("UI_SOURCE", &*source.join(APP)), ("UI_BINARY", scratch), ("LLAMA_SOURCE", source)] {
         cmake.arg(format!("-D{name}_DIR={}", path.display()));
     }
     cmake.args(["-DBUILD_UI=ON", "-DHF_ENABLED=OFF", "-P"]).arg(source.join("scripts/ui-assets.cmake"));
     let doing = "building the chat page with npm";
-    let said = process::run(cmake.stdin(lock.for_child()), doing)?;
+    let said = process::run(cmake.env("PATH", node::search_path(home)).stdin(lock.for_child()), doing)?;
     let page = scratch.join("dist");
     match page.join("index.html").is_file() {
         true => Ok(page),
-        false => Err(process::failure(doing, &said).then(NPM.install)),
+        false => Err(process::failure(doing, &said)),
     }
 }
 

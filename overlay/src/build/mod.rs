@@ -148,6 +148,10 @@ impl Options {
         let build = Build { folder: self.folder(home), record: self.record(&plan, &patched, digest) };
         let (source, tree_record) = (build.tree(), build.folder.join(TREE_RECORD));
         let is_recorded = || Build::open(&build.folder).map(|done| done.is_some_and(|it| it.record == build.record));
+        if chat_page::take_second_chance(&build.folder, home) {
+            let _lock = Lock::acquire(&build.folder)?;
+            store::remove_file(&record_path(&build.folder))?;
+        }
         // A finished build needs no lock, which a read-only home could not give.
         if is_recorded()? && build.has(tools) && tree.compare(&source, &tree_record)?.is_empty() {
             return Ok(build);
@@ -176,7 +180,7 @@ impl Options {
         wanted.extend(programs.into_iter().filter(|program| build.bin().join(program).exists()));
         store::remove_file(&record_path(&build.folder))?;
         if wanted.contains(PROGRAMS[0]) {
-            chat_page::provide(&mut driver, &build.folder, &self.cmake_args, &home.join("bases"))?;
+            chat_page::provide(&mut driver, &build.folder, &self.cmake_args, home)?;
         }
         driver.compile(&wanted)?;
         build.record.save(&record_path(&build.folder))?;

@@ -21,11 +21,14 @@ struct Wanted {
     options: Vec<(String, String)>,
     /// Why they would not help, where that is known already.
     obstacle: Option<String>,
+    /// Those of them that are of use even without the others.
+    fallback: Vec<(String, String)>,
 }
 
 impl Wanted {
     fn one(cause: &str, option: &str, value: impl ToString) -> Self {
-        Self { cause: cause.to_owned(), options: vec![(option.to_owned(), value.to_string())], obstacle: None }
+        let options = vec![(option.to_owned(), value.to_string())];
+        Self { cause: cause.to_owned(), options, obstacle: None, fallback: Vec::new() }
     }
 }
 
@@ -45,20 +48,8 @@ impl Launch<'_> {
         wanted.extend(self.for_this_machine(args));
         wanted.extend(self.for_the_patches(args));
         let (mut with_all, mut variables) = (args.clone(), Vec::new());
-        for Wanted { cause, options, obstacle } in wanted {
-            let shown = |options: &[(String, String)]| -> String {
-                options.iter().map(|(option, value)| format!(" {option} {value}")).collect()
-            };
-            let open: Vec<_> = options.iter().filter(|(option, _)| with_all.value(option).is_none()).cloned().collect();
-            match obstacle.map_or_else(|| with_all.add_together(&options, self.model), Err) {
-                _ if open.is_empty() => continue,
-                Ok(added) => eprintln!("added{}, {cause}", shown(&added)),
-                Err(why) => {
-                    eprintln!("left out{}, {cause}: {why}", shown(&open));
-                    continue;
-                }
-            }
-            for (option, value) in open {
+        for wanted in wanted {
+            for (option, value) in self.add(wanted, &mut with_all) {
                 // A router's arguments would override its presets, and its variables yield to them.
                 match variable_of(&option).filter(|_| self.model.is_none()) {
                     Some(name) => variables.push((name, value)),
@@ -67,6 +58,25 @@ impl Launch<'_> {
             }
         }
         variables
+    }
+
+    /// Says what becomes of the options that the user has left open, and returns those that it adds.
+    fn add(&self, wanted: Wanted, args: &mut ServerArgs) -> Vec<(String, String)> {
+        let Wanted { cause, options, obstacle, fallback } = wanted;
+        let outcome = obstacle.map_or_else(|| args.add_together(&options, self.model), Err);
+        let fall_back = |_| self.model.and_then(|model| args.add_together(&fallback, Some(model)).ok());
+        let added = outcome.clone().map_or_else(fall_back, Some).unwrap_or_default();
+        let left_out: Vec<_> = options.into_iter().filter(|(option, _)| args.value(option).is_none()).collect();
+        let shown = |options: &[(String, String)]| -> String {
+            options.iter().map(|(option, value)| format!(" {option} {value}")).collect()
+        };
+        if !added.is_empty() {
+            eprintln!("added{}, {cause}", shown(&added));
+        }
+        if let (Err(why), false) = (outcome, left_out.is_empty()) {
+            eprintln!("left out{}, {cause}: {why}", shown(&left_out));
+        }
+        added
     }
 
     /// Earlier ones win.
@@ -94,10 +104,16 @@ impl Launch<'_> {
         let mut wanted = Vec::new();
         for patch in self.series.numbered().iter().filter(|patch| self.runs(patch.id(), &machine, device)) {
             let groups = patch.manifest.server_options.iter().filter(|group| device == Device::Gpu || !group.gpu_only);
-            wanted.extend(groups.map(|group| Wanted {
-                cause: format!("for {}", patch.id()),
-                options: group.add.clone(),
-                obstacle: self.model.and_then(|model| obstacle(group, model, device, has_graph_room)),
+            wanted.extend(groups.map(|group| {
+                Wanted {
+                    cause: format!("for {}", patch.id()),
+                    options: group.add.clone(),
+                    obstacle: self.model.and_then(|model| obstacle(group, model, device, has_graph_room)),
+                    fallback: (group.add.iter())
+                        .filter(|(option, _)| device == Device::Cpu && group.cpu_needs.contains(option))
+                    .cloned()
+                        .collect(),
+                }
             }));
         }
         wanted

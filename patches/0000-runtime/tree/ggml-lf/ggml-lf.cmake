@@ -44,6 +44,11 @@ set_target_properties(ggml-lf PROPERTIES IMPORTED_LOCATION "${GGML_LF_LIBRARY}" 
 add_dependencies(ggml-lf ggml-lf-library)
 target_link_libraries(ggml-base PUBLIC $<BUILD_INTERFACE:ggml-lf>)
 
+# Where the backends are loaded at run time, ggml itself passes over those that the CPU cannot run.
+if (TARGET ggml-cpu AND NOT GGML_BACKEND_DL AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    target_sources(ggml-cpu PRIVATE "${CMAKE_CURRENT_LIST_DIR}/cpu-check.c")
+endif()
+
 include(GNUInstallDirs)
 install(FILES "${GGML_LF_LIBRARY}" DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 

@@ -1,0 +1,3 @@
+//! What the package asks of the operating system beyond Rust's portable library.
+
+pub use std::os::unix::fs::symlink;

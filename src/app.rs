@@ -165,7 +165,7 @@ fn choose_backend(args: &BuildArgs) -> Result<(Backend, Vec<String>)> {
         (None, Some(BackendArg::Cpu)) => Vec::new(),
         (None, _) => hardware::visible_gpus(),
     };
-    let backend = match (args.backend, gpus.first()) {
+    let backend = match (args.backend, Gpu::working(gpus.clone()).first()) {
         (Some(chosen), _) => chosen.into(),
         (None, None) => Backend::Cpu,
         (None, Some(gpu)) if given.is_some() => hardware::backend_of(gpu),

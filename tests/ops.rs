@@ -174,24 +174,35 @@ fn odd_matmuls(patched: &Patched, random: &mut Rng) {
 }
 
 fn experts(patched: &Patched, random: &mut Rng) {
-    for (kind, tokens) in [WeightType::Q4_K, WeightType::MXFP4, WeightType::IQ2_S, WeightType::BF16].into_iter().zip([1, 8, 40, 3]) {
+    for (kind, tokens) in
+        [WeightType::Q4_K, WeightType::MXFP4, WeightType::IQ2_S, WeightType::BF16].into_iter().zip([1, 8, 40, 3])
+    {
         let (mut graph, values) = (Graph::new(&patched.ggml), random_values(random, tokens * 256));
         let ids: Vec<i32> = (0..2 * tokens).map(|_| random.i32(-1..5)).collect();
-        let (input, id_tensor) =
-            (graph.input(GGML_TYPE_F32, [256, 1, tokens, 1], &values), graph.input(GGML_TYPE_I32, [2, tokens, 1, 1], &ids));
+        let (input, id_tensor) = (
+            graph.input(GGML_TYPE_F32, [256, 1, tokens, 1], &values),
+            graph.input(GGML_TYPE_I32, [2, tokens, 1, 1], &ids),
+        );
         let gate_and_up = [true, false].map(|repack| {
             let (weights, shape) = (Weights::random(random, kind, 5 * 24, 256), [256, 24, 5, 1]);
             let tensor = match weights.interleaved(&patched.ggml).filter(|_| repack) {
                 Some(_) => graph.repacked(kind.id(), shape, &weights.bytes),
                 None => graph.input(kind.id(), shape, &weights.bytes),
             };
-            (graph.output(unsafe { patched.ggml.api.ggml_mul_mat_id(graph.context, tensor, input, id_tensor) }), weights)
+            (
+                graph.output(unsafe { patched.ggml.api.ggml_mul_mat_id(graph.context, tensor, input, id_tensor) }),
+                weights,
+            )
         });
         patched.compute(&mut graph, 3, "0016", Ok(2));
         for (node, weights) in gate_and_up {
             let all = matmul::reference(&patched.ggml.dequantize(kind.id(), &weights.bytes), &values, 256);
-            let wanted = |at: usize| usize::try_from(ids[at / 24]).map_or(0.0, |id| all[(at / 48 * 5 + id) * 24 + at % 24].0);
-            assert!(relative_error(&graph.read(node), &(0..tokens * 48).map(wanted).collect::<Vec<_>>()) < 5e-4, "{kind:?}");
+            let wanted =
+                |at: usize| usize::try_from(ids[at / 24]).map_or(0.0, |id| all[(at / 48 * 5 + id) * 24 + at % 24].0);
+            assert!(
+                relative_error(&graph.read(node), &(0..tokens * 48).map(wanted).collect::<Vec<_>>()) < 5e-4,
+                "{kind:?}"
+            );
         }
     }
 }

@@ -13,11 +13,10 @@ namespace ggml_lf::gpu {
 
 namespace {
 
-#define LF_LT_FUNCTIONS(each) \
-    each(Create) each(Destroy) each(GetVersion) each(Matmul) each(MatmulAlgoGetHeuristic) \
-    each(MatmulDescCreate) each(MatmulDescDestroy) each(MatmulDescSetAttribute) \
-    each(MatrixLayoutCreate) each(MatrixLayoutDestroy) \
-    each(MatmulPreferenceCreate) each(MatmulPreferenceDestroy) each(MatmulPreferenceSetAttribute)
+#define LF_LT_FUNCTIONS(each)                                                                                          \
+    each(Create) each(Destroy) each(GetVersion) each(Matmul) each(MatmulAlgoGetHeuristic) each(MatmulDescCreate)       \
+            each(MatmulDescDestroy) each(MatmulDescSetAttribute) each(MatrixLayoutCreate) each(MatrixLayoutDestroy)    \
+                    each(MatmulPreferenceCreate) each(MatmulPreferenceDestroy) each(MatmulPreferenceSetAttribute)
 
 struct library {
 #define LF_DECLARE(name) decltype(&LF_LT(name)) name;
@@ -25,9 +24,9 @@ struct library {
 };
 
 std::optional<library> open_library() {
-    void * file = dlopen(LF_LT_FILE, RTLD_NOW);
+    void *  file = dlopen(LF_LT_FILE, RTLD_NOW);
     library lt;
-#define LF_FIND(name) && (lt.name = reinterpret_cast<decltype(lt.name)>(dlsym(file, LF_TEXT(LF_LT(name)))))
+#define LF_FIND(name) &&(lt.name = reinterpret_cast<decltype(lt.name)>(dlsym(file, LF_TEXT(LF_LT(name)))))
     return file LF_LT_FUNCTIONS(LF_FIND) ? std::optional<library>(lt) : std::nullopt;
 }
 
@@ -45,9 +44,9 @@ using algorithm = LF_LT(MatmulAlgo_t);
 
 // Column-major, so a row of ggml's is a column here: out = weights^T * input, the one form that both have for fp8.
 struct descriptors {
-    LF_LT(MatmulDesc_t)   product = nullptr;
+    LF_LT(MatmulDesc_t) product   = nullptr;
     LF_LT(MatrixLayout_t) weights = nullptr, input = nullptr, out = nullptr;
-    bool                  is_valid;
+    bool is_valid;
 
     explicit descriptors(const blaslt_call & call) {
         const auto    type      = call.is_fp8 ? LF_LT_TYPE(8F_E4M3) : LF_LT_TYPE(16F);
@@ -57,12 +56,12 @@ struct descriptors {
         };
         // hipBLASLt chooses its kernels by whether the scales are set, so its heuristic needs them too.
         is_valid = ok(lt()->MatmulDescCreate(&product, LF_LT_COMPUTE, LF_LT_TYPE(32F))) &&
-            set(LF_LT_ENUM(MATMUL_DESC_TRANSA), transpose) &&
-            (!call.is_fp8 || set(LF_LT_ENUM(MATMUL_DESC_A_SCALE_POINTER), call.weight_scale)) &&
-            (!call.is_fp8 || set(LF_LT_ENUM(MATMUL_DESC_B_SCALE_POINTER), call.input_scale)) &&
-            ok(lt()->MatrixLayoutCreate(&weights, type, call.columns, call.rows, call.columns)) &&
-            ok(lt()->MatrixLayoutCreate(&input, type, call.columns, call.tokens, call.columns)) &&
-            ok(lt()->MatrixLayoutCreate(&out, LF_LT_TYPE(32F), call.rows, call.tokens, call.out_stride));
+                   set(LF_LT_ENUM(MATMUL_DESC_TRANSA), transpose) &&
+                   (!call.is_fp8 || set(LF_LT_ENUM(MATMUL_DESC_A_SCALE_POINTER), call.weight_scale)) &&
+                   (!call.is_fp8 || set(LF_LT_ENUM(MATMUL_DESC_B_SCALE_POINTER), call.input_scale)) &&
+                   ok(lt()->MatrixLayoutCreate(&weights, type, call.columns, call.rows, call.columns)) &&
+                   ok(lt()->MatrixLayoutCreate(&input, type, call.columns, call.tokens, call.columns)) &&
+                   ok(lt()->MatrixLayoutCreate(&out, LF_LT_TYPE(32F), call.rows, call.tokens, call.out_stride));
     }
 
     descriptors(const descriptors &) = delete;
@@ -83,7 +82,7 @@ struct choice {
     status    outcome;
     algorithm chosen;
     // Until then `chosen` is the library's first.
-    bool      is_settled;
+    bool is_settled;
 };
 
 // A handle must not be shared across streams.
@@ -127,9 +126,9 @@ struct session {
                  set(LF_LT_ENUM(MATMUL_PREF_MIN_ALIGNMENT_D_BYTES), uint32_t(16));
 #endif
         std::vector<LF_LT(MatmulHeuristicResult_t)> results(most);
-        int count = 0;
-        const bool has_results = is_set && ok(lt()->MatmulAlgoGetHeuristic(
-            handle, of.product, of.weights, of.input, of.out, of.out, preference, most, results.data(), &count));
+        int                                         count = 0;
+        const bool has_results = is_set && ok(lt()->MatmulAlgoGetHeuristic(handle, of.product, of.weights, of.input,
+                                                   of.out, of.out, preference, most, results.data(), &count));
         lt()->MatmulPreferenceDestroy(preference);
         std::vector<algorithm> found;
         for (int i = 0; has_results && i < count; i++) {
@@ -142,25 +141,28 @@ struct session {
 
     bool multiply(backend & gpu, const blaslt_call & call, const descriptors & of, const algorithm & with) const {
         const float one = 1, zero = 0;
-        return of.is_valid && ok(lt()->Matmul(handle, of.product, &one, call.weights, of.weights, call.input, of.input, &zero,
-            call.out, of.out, call.out, of.out, &with, call.workspace, BLASLT_WORKSPACE, gpu.stream()));
+        return of.is_valid &&
+               ok(lt()->Matmul(handle, of.product, &one, call.weights, of.weights, call.input, of.input, &zero,
+                       call.out, of.out, call.out, of.out, &with, call.workspace, BLASLT_WORKSPACE, gpu.stream()));
     }
 
     // Lets libggml-lf choose, now that the operands are there to time the candidates on.
     void settle(backend & gpu, const blaslt_call & call, const descriptors & of, choice & choice) const {
         std::vector<algorithm> candidates;
-        const auto has = [&](int place) {
+        const auto             has = [&](int place) {
             if (candidates.empty()) {
-                candidates = algorithms(of, GGML_LF_GPU_ALGORITHMS);
+                candidates = algorithms(of, ggml_lf_gpu_most_algorithms());
             }
             return place < int(candidates.size());
         };
         auto time = [&](int place) {
             return has(place) ? milliseconds(gpu, [&] { return multiply(gpu, call, of, candidates[place]); }) : NAN;
         };
-        const ggml_lf_gpu_gemm gemm = { version(), gpu.device, call.rows, call.tokens, call.columns, call.is_fp8 };
-        const int place = ggml_lf_gpu_algorithm(
-            &gemm, [](void * with, int32_t place) -> float { return (*static_cast<decltype(time) *>(with))(place); }, &time);
+        const ggml_lf_gpu_gemm gemm  = { version(), gpu.device, call.rows, call.tokens, call.columns, call.is_fp8 };
+        const int              place = ggml_lf_gpu_algorithm(
+                             &gemm,
+                             [](void * with, int32_t place) -> float { return (*static_cast<decltype(time) *>(with))(place); },
+                             &time);
         if (place < 0 || (place > 0 && !has(place))) {
             choice.outcome = GGML_LF_GPU_TABLE_REFUSED;
         } else if (place > 0) {
@@ -193,7 +195,8 @@ status blaslt_prepare(backend & gpu, const blaslt_call & call) {
         return GGML_LF_GPU_NO_LIBRARY;
     }
     const std::vector<algorithm> first = own.algorithms(descriptors(call), 1);
-    const choice found = first.empty() ? choice{ GGML_LF_GPU_NO_ALGORITHM, {}, true } : choice{ GGML_LF_GPU_DONE, first[0], false };
+    const choice                 found =
+            first.empty() ? choice{ GGML_LF_GPU_NO_ALGORITHM, {}, true } : choice{ GGML_LF_GPU_DONE, first[0], false };
     own.choices[session::shape_of(call)] = found;
     return found.outcome;
 }

@@ -14,10 +14,10 @@ struct blaslt_call {
     int  tokens;
     int  columns;
     // Between tokens, in floats.
-    int  out_stride;
+    int out_stride;
 
-    const char *  weights;
-    const char *  input;
+    const char * weights;
+    const char * input;
     // Only fp8 has scales: gfx1201 has no f16 kernel that takes them.
     const float * weight_scale;
     const float * input_scale;

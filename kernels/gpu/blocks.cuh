@@ -1,4 +1,5 @@
 // Reads any quantized row as slices of 32 weights in one form. The block layouts are those of ggml-common.h.
+// To add a weight type, write its reader and give it a row of the table at the end.
 #pragma once
 
 #include "port.cuh"
@@ -28,8 +29,8 @@ struct k_quant : slice_traits<true, false> {
     static LF_DEVICE slice read(const char * row, int index) {
         const char * block = row + index / 8 * sizeof(Block);
         const int    part  = index % 8;
-        uint32_t head[4], fifth[8] = {};
-        slice    out;
+        uint32_t     head[4], fifth[8] = {};
+        slice        out;
         load_words<16>(head, block);
         load_words<16>(out.codes, block + offsetof(Block, qs) + part / 2 * 32);
         if constexpr (HAS_FIFTH_BIT) {
@@ -43,7 +44,7 @@ struct k_quant : slice_traits<true, false> {
         const int      shift = part % 4 * 8;
         const uint32_t a = head[1] >> shift, b = head[2] >> shift, c = head[3] >> shift;
         out.scales[0] = out.scales[1] = from_f16(head[0]) * (part < 4 ? a & 63 : (c & 15) | (a >> 2 & 48));
-        out.offset    = from_f16(head[0] >> 16) * (part < 4 ? b & 63 : (c >> 4 & 15) | (b >> 2 & 48));
+        out.offset                    = from_f16(head[0] >> 16) * (part < 4 ? b & 63 : (c >> 4 & 15) | (b >> 2 & 48));
         return out;
     }
 };
@@ -55,21 +56,22 @@ struct q6_k : slice_traits<false, true> {
     static LF_DEVICE slice read(const char * row, int index) {
         const char * block = row + index / 8 * sizeof(block_q6_K);
         const int    half = index % 8 / 4, part = index % 4;
-        uint32_t top[8];
-        slice    out;
+        uint32_t     top[8];
+        slice        out;
         load_words<2>(out.codes, block + offsetof(block_q6_K, ql) + 64 * half + part % 2 * 32);
         load_words<2>(top, block + offsetof(block_q6_K, qh) + 32 * half);
         LF_UNROLL
         for (int i = 0; i < 8; i++) {
-            const uint32_t code = (out.codes[i] >> part / 2 * 4 & 15 * EACH_BYTE) | (top[i] >> 2 * part & 3 * EACH_BYTE) << 4;
+            const uint32_t code = (out.codes[i] >> part / 2 * 4 & 15 * EACH_BYTE) | (top[i] >> 2 * part & 3 * EACH_BYTE)
+                                                                                            << 4;
             // Less 32 in each byte, with no carry between them.
             out.codes[i] = (code + 96 * EACH_BYTE) ^ 128 * EACH_BYTE;
         }
         const uint32_t scales = reinterpret_cast<const uint16_t *>(block + offsetof(block_q6_K, scales))[index % 8];
         const float    scale  = load_f16(block + offsetof(block_q6_K, d));
-        out.scales[0] = scale * signed_byte(scales, 0);
-        out.scales[1] = scale * signed_byte(scales, 1);
-        out.offset    = 0;
+        out.scales[0]         = scale * signed_byte(scales, 0);
+        out.scales[1]         = scale * signed_byte(scales, 1);
+        out.offset            = 0;
         return out;
     }
 };
@@ -78,7 +80,7 @@ struct q8_0 : slice_traits<false, false> {
     static LF_DEVICE slice read(const char * row, int index) {
         const char * block = row + index * sizeof(block_q8_0);
         const float  scale = load_f16(block);
-        slice out = { {}, { scale, scale }, 0 };
+        slice        out   = { {}, { scale, scale }, 0 };
         load_words<2>(out.codes, block + offsetof(block_q8_0, qs));
         return out;
     }
@@ -113,7 +115,7 @@ struct iq4_xs : slice_traits<false, false> {
     static LF_DEVICE slice read(const char * row, int index) {
         const char * block = row + index / 8 * sizeof(block_iq4_xs);
         const int    part  = index % 8;
-        uint32_t head[2];
+        uint32_t     head[2];
         load_words<8>(head, block);
         const int scale = int((head[1] >> 4 * part & 15) | (head[0] >> (16 + 2 * part) & 3) << 4) - 32;
         return looked_up<8>(block + offsetof(block_iq4_xs, qs) + 16 * part, iq4_table(), from_f16(head[0]) * scale);
@@ -126,8 +128,21 @@ struct mxfp4 : slice_traits<false, false> {
         const uint32_t exponent = uint8_t(*block);
         // The table holds twice each value, so the scale is 2^(exponent - 128).
         const float scale = bits_as<float>(exponent < 2 ? 0x00200000u << exponent : (exponent - 1) << 23);
-        return looked_up<1>(block + offsetof(block_mxfp4, qs), { 0x03020100, 0x0c080604, 0xfdfeff00, 0xf4f8fafc }, scale);
+        return looked_up<1>(
+                block + offsetof(block_mxfp4, qs), { 0x03020100, 0x0c080604, 0xfdfeff00, 0xf4f8fafc }, scale);
     }
 };
+
+// The GEMM converts each of these straight from its blocks. The last column says when mmvk takes the type.
+// clang-format off
+#define LF_WEIGHT_TYPES(row)                                     \
+    row(GGML_TYPE_Q4_K,   q4_k,   GGML_LF_GPU_NARROW_ALWAYS)     \
+    row(GGML_TYPE_Q5_K,   q5_k,   GGML_LF_GPU_NARROW_ALWAYS)     \
+    row(GGML_TYPE_Q6_K,   q6_k,   GGML_LF_GPU_NARROW_ALWAYS)     \
+    row(GGML_TYPE_Q8_0,   q8_0,   GGML_LF_GPU_NARROW_NEVER)      \
+    row(GGML_TYPE_IQ4_NL, iq4_nl, GGML_LF_GPU_NARROW_ON_REQUEST) \
+    row(GGML_TYPE_IQ4_XS, iq4_xs, GGML_LF_GPU_NARROW_ON_REQUEST) \
+    row(GGML_TYPE_MXFP4,  mxfp4,  GGML_LF_GPU_NARROW_ON_REQUEST)
+// clang-format on
 
 } // namespace ggml_lf::gpu

@@ -1,7 +1,11 @@
 // Converts a batch's activations to the GEMM's type.
 //
-// The libraries take one scale for a whole operand, and a pass that scales every result costs a third of the GEMM's time in
-// memory traffic. So the tokens near the batch's usual size share its scale, and only the others' results are shifted afterwards.
+//   f16 token   | channels                                                            |
+//   fp8 token   | channels | the `keep` strongest channels | what rounding took from them |
+//
+// The libraries take one scale for a whole operand, and a pass that scales every result costs a third of the GEMM's
+// time in memory traffic. So the tokens near the batch's usual size share its scale, and only the others' results are
+// shifted afterwards.
 #pragma once
 
 #include "port.cuh"
@@ -26,13 +30,13 @@ struct converted_input {
     uint32_t * sample_peaks;
     float *    energies;
     // The strongest channel first.
-    int *      kept;
+    int * kept;
 
     char *  data;
     size_t  row_bytes;
     float * scale;
     // Each token's results need a factor of 2^shift.
-    int *   shifts;
+    int * shifts;
 
     LF_DEVICE const float * token(int index) const { return from + size_t(index) * channels; }
     LF_DEVICE const float * sample(int index) const { return token(int64_t(index) * tokens / samples); }
@@ -58,10 +62,10 @@ static __global__ void __launch_bounds__(INPUT_THREADS) measure_samples(converte
 
 // A block for 32 channels, whose waves take turns with the samples.
 static __global__ void __launch_bounds__(INPUT_THREADS) measure_channels(converted_input input) {
-    constexpr int WAVES = INPUT_THREADS / LANES;
+    constexpr int    WAVES = INPUT_THREADS / LANES;
     __shared__ float of_waves[WAVES][LANES];
-    const int channel = blockIdx.x * LANES + lane();
-    float     energy  = 0;
+    const int        channel = blockIdx.x * LANES + lane();
+    float            energy  = 0;
     for (int i = wave(); i < input.samples; i += WAVES) {
         const float value = input.sample(i)[channel];
         energy += is_finite(input.sample_peaks[i]) ? value * value : 0;
@@ -81,7 +85,7 @@ static __global__ void __launch_bounds__(INPUT_THREADS) rank_channels(converted_
     constexpr int ROUND   = 16 * LANES;
     const int     channel = blockIdx.x * (INPUT_THREADS / LANES) + wave();
     const float   own     = input.energies[channel];
-    int rank = 0;
+    int           rank    = 0;
     for (int first = 0; first < input.channels && rank < input.keep; first += ROUND) {
         int stronger = 0;
         for (int other = first + lane(); other < first + ROUND && other < input.channels; other += LANES) {
@@ -113,9 +117,9 @@ template <bool IS_FP8>
 __global__ void __launch_bounds__(INPUT_THREADS) convert_input(converted_input input) {
     const float *  token = input.token(blockIdx.x);
     const uint32_t peak  = peak_of(token, input.channels);
-    const int      own   = fp8_exponent(peak, 120), usual = IS_FP8 ? usual_exponent(input) : 0;
+    const int      own = fp8_exponent(peak, 120), usual = IS_FP8 ? usual_exponent(input) : 0;
     // f16 holds a peak from 2^-6 to 2^15 as it is.
-    const bool shares   = peak == 0 || (IS_FP8 ? own <= usual && own >= usual - SHARED_BINADES : own <= 6 && own >= -14);
+    const bool shares = peak == 0 || (IS_FP8 ? own <= usual && own >= usual - SHARED_BINADES : own <= 6 && own >= -14);
     const int  exponent = shares ? usual : own;
     if (threadIdx.x == 0) {
         input.shifts[blockIdx.x] = is_finite(peak) ? exponent - usual : NOT_FINITE;
@@ -137,8 +141,8 @@ __global__ void __launch_bounds__(INPUT_THREADS) convert_input(converted_input i
     }
     if constexpr (IS_FP8) {
         for (int place = threadIdx.x; place < input.keep; place += INPUT_THREADS) {
-            const float   value   = scaled(token[input.kept[place]]);
-            const uint8_t rounded = to_fp8(value);
+            const float   value                      = scaled(token[input.kept[place]]);
+            const uint8_t rounded                    = to_fp8(value);
             out[input.channels + place]              = rounded;
             out[input.channels + input.keep + place] = to_fp8(value - from_fp8(rounded));
         }

@@ -1,3 +1,5 @@
+// out[token][row] = weights[row] . input[token], in three steps: convert the input once (gemm-input.cuh), then for each
+// chunk of each matmul's rows, convert it (gemm-weights.cuh) and call the library (blaslt.cuh).
 #include "gemm.cuh"
 
 #include "../convert.cuh"
@@ -24,7 +26,8 @@ struct dequantized {
     }
 };
 
-__global__ void __launch_bounds__(CONVERT_THREADS) count_differences(const char * a, const char * b, size_t bytes, uint32_t * count) {
+__global__ void __launch_bounds__(CONVERT_THREADS)
+        count_differences(const char * a, const char * b, size_t bytes, uint32_t * count) {
     uint32_t own = 0;
     for (size_t i = blockIdx.x * CONVERT_THREADS + threadIdx.x; i < bytes; i += gridDim.x * CONVERT_THREADS) {
         own += a[i] != b[i];
@@ -32,6 +35,17 @@ __global__ void __launch_bounds__(CONVERT_THREADS) count_differences(const char 
     if (own > 0) {
         atomicAdd(count, own);
     }
+}
+
+// A type with no reader of ours has none, and goes through the base's dequantizer.
+weight_kernels direct(ggml_type type) {
+#define LF_ROW(id, reader, narrow)                                                                                     \
+    if (type == id) {                                                                                                  \
+        return weight_kernels::of<quantized<reader>>();                                                                \
+    }
+    LF_WEIGHT_TYPES(LF_ROW)
+#undef LF_ROW
+    return {};
 }
 
 // Rows `first` to `first + count` of one matmul.
@@ -44,18 +58,19 @@ struct chunk {
 
 class group {
 public:
-    group(backend & gpu, const work & work, weight_kernels (*direct)(ggml_type)) : gpu(gpu), plan(work.plan) {
+    group(backend & gpu, const work & work) : gpu(gpu), plan(work.plan) {
         const ggml_tensor * tokens = work.nodes[0]->src[1];
-        input.from      = static_cast<const float *>(tokens->data);
-        input.channels  = tokens->ne[0];
-        input.tokens    = ggml_nrows(tokens);
-        input.samples   = std::min(input.tokens, MAX_SAMPLES);
-        input.keep      = weights.keep = plan.keep;
+        input.from                 = static_cast<const float *>(tokens->data);
+        input.channels             = tokens->ne[0];
+        input.tokens               = ggml_nrows(tokens);
+        input.samples              = std::min(input.tokens, MAX_SAMPLES);
+        input.keep = weights.keep = plan.keep;
         input.row_bytes = weights.row_bytes = size_t(columns()) * (plan.is_fp8 ? 1 : 2);
         for (int i = 0; i < work.n_nodes; i++) {
             const ggml_tensor * node = work.nodes[i];
             for (int first = 0; first < node->ne[0]; first += plan.chunk_rows) {
-                chunks.push_back({ node, first, int(std::min<int64_t>(plan.chunk_rows, node->ne[0] - first)), direct(node->src[0]->type) });
+                chunks.push_back({ node, first, int(std::min<int64_t>(plan.chunk_rows, node->ne[0] - first)),
+                        direct(node->src[0]->type) });
             }
         }
     }
@@ -85,7 +100,8 @@ public:
                 return outcome;
             }
             if (const int rows = chunk.node->ne[0]; chunk.first + chunk.count == rows) {
-                launch(shift_results, input.tokens, INPUT_THREADS, gpu.stream(), static_cast<float *>(chunk.node->data), rows, input.shifts);
+                launch(shift_results, input.tokens, INPUT_THREADS, gpu.stream(), static_cast<float *>(chunk.node->data),
+                        rows, input.shifts);
             }
         }
         return GGML_LF_GPU_DONE;
@@ -115,7 +131,8 @@ private:
         for (const chunk & chunk : chunks) {
             rows          = std::max<size_t>(rows, chunk.count);
             compared_rows = std::max<size_t>(compared_rows, compares(chunk) ? chunk.count : 0);
-            float_rows    = std::max<size_t>(float_rows, dequantizes(chunk) ? std::min(chunk.count, dequantized_rows()) : 0);
+            float_rows =
+                    std::max<size_t>(float_rows, dequantizes(chunk) ? std::min(chunk.count, dequantized_rows()) : 0);
         }
         memory.want(input.sample_peaks, input.samples);
         memory.want(input.energies, input.channels);
@@ -139,8 +156,17 @@ private:
 
     blaslt_call call_of(const chunk & chunk) const {
         return {
-            plan.is_fp8, chunk.count, input.tokens, columns(), int(chunk.node->ne[0]),
-            weights.data, input.data, weights.scale, input.scale, static_cast<float *>(chunk.node->data) + chunk.first, workspace,
+            plan.is_fp8,
+            chunk.count,
+            input.tokens,
+            columns(),
+            int(chunk.node->ne[0]),
+            weights.data,
+            input.data,
+            weights.scale,
+            input.scale,
+            static_cast<float *>(chunk.node->data) + chunk.first,
+            workspace,
         };
     }
 
@@ -152,18 +178,20 @@ private:
             launch(measure_channels, input.channels / LANES, INPUT_THREADS, gpu.stream(), input);
             launch(rank_channels, input.channels / (INPUT_THREADS / LANES), INPUT_THREADS, gpu.stream(), input);
         }
-        launch(plan.is_fp8 ? convert_input<true> : convert_input<false>, input.tokens, INPUT_THREADS, gpu.stream(), input);
+        launch(plan.is_fp8 ? convert_input<true> : convert_input<false>, input.tokens, INPUT_THREADS, gpu.stream(),
+                input);
     }
 
     void convert(const chunk & chunk, bool directly, const converted_weights & to) {
         const ggml_tensor *  from    = chunk.node->src[0];
         const weight_kernels kernels = directly ? chunk.direct : weight_kernels::of<dequantized>();
         const int            step    = directly ? chunk.count : dequantized_rows();
-        const auto pass = [&](weight_kernels::kernel kernel) {
+        const auto           pass    = [&](weight_kernels::kernel kernel) {
             for (int done = 0; done < chunk.count; done += step) {
                 weight_rows rows = rows_of(from, chunk.first + done, std::min(step, chunk.count - done));
                 if (!directly) {
-                    ggml_get_to_fp32_cuda(from->type)(rows.data, floats, int64_t(rows.rows) * input.channels, gpu.stream());
+                    ggml_get_to_fp32_cuda(from->type)(
+                            rows.data, floats, int64_t(rows.rows) * input.channels, gpu.stream());
                     rows.data      = reinterpret_cast<const char *>(floats);
                     rows.row_bytes = input.channels * sizeof(float);
                 }
@@ -181,11 +209,11 @@ private:
 
     void compare_conversions(const chunk & chunk) {
         converted_weights other = weights;
-        other.data = other_conversion;
+        other.data              = other_conversion;
         convert(chunk, !plan.is_direct, other);
         fill_bytes(gpu, differences, 0, sizeof(*differences));
-        launch(count_differences, compute_units(gpu), CONVERT_THREADS, gpu.stream(),
-            weights.data, other.data, chunk.count * weights.row_bytes, differences);
+        launch(count_differences, compute_units(gpu), CONVERT_THREADS, gpu.stream(), weights.data, other.data,
+                chunk.count * weights.row_bytes, differences);
         uint32_t count;
         copy_to_host(gpu, &count, differences, sizeof(count));
         ggml_lf_gpu_note_conversions(chunk.node->src[0], count);
@@ -194,8 +222,6 @@ private:
 
 } // namespace
 
-status gemm(backend & gpu, const work & work, weight_kernels (*direct)(ggml_type)) {
-    return group(gpu, work, direct).run();
-}
+status gemm(backend & gpu, const work & work) { return group(gpu, work).run(); }
 
 } // namespace ggml_lf::gpu

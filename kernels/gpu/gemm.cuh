@@ -5,7 +5,6 @@
 
 namespace ggml_lf::gpu {
 
-// `direct` gives a type's own conversion. A type with none goes through the base's dequantizer.
-status gemm(backend & gpu, const work & work, weight_kernels (*direct)(ggml_type));
+status gemm(backend & gpu, const work & work);
 
 } // namespace ggml_lf::gpu

@@ -57,9 +57,24 @@ LF_DEVICE T exchange(T value, int distance) {
 #endif
 }
 
-struct larger  { template <typename T> LF_DEVICE T operator()(T a, T b) const { return a > b ? a : b; } };
-struct smaller { template <typename T> LF_DEVICE T operator()(T a, T b) const { return a < b ? a : b; } };
-struct summed  { template <typename T> LF_DEVICE T operator()(T a, T b) const { return a + b; } };
+struct larger {
+    template <typename T>
+    LF_DEVICE T operator()(T a, T b) const {
+        return a > b ? a : b;
+    }
+};
+struct smaller {
+    template <typename T>
+    LF_DEVICE T operator()(T a, T b) const {
+        return a < b ? a : b;
+    }
+};
+struct summed {
+    template <typename T>
+    LF_DEVICE T operator()(T a, T b) const {
+        return a + b;
+    }
+};
 
 // Every lane of a run of WIDTH gets the same bits.
 template <int WIDTH = LANES, typename T, typename Join>
@@ -99,15 +114,15 @@ LF_DEVICE void load_words(uint32_t (&words)[COUNT], const char * from) {
     for (int i = 0; i < COUNT; i++) {
         if constexpr (ALIGN % 16 == 0 && COUNT % 4 == 0) {
             const uint4 four = reinterpret_cast<const uint4 *>(from)[i / 4];
-            words[i] = i % 4 == 0 ? four.x : i % 4 == 1 ? four.y : i % 4 == 2 ? four.z : four.w;
+            words[i]         = i % 4 == 0 ? four.x : i % 4 == 1 ? four.y : i % 4 == 2 ? four.z : four.w;
         } else if constexpr (ALIGN % 4 == 0) {
             words[i] = reinterpret_cast<const uint32_t *>(from)[i];
         } else if constexpr (ALIGN % 2 == 0) {
             const uint16_t * pair = reinterpret_cast<const uint16_t *>(from) + 2 * i;
-            words[i] = pair[0] | uint32_t(pair[1]) << 16;
+            words[i]              = pair[0] | uint32_t(pair[1]) << 16;
         } else {
             const uint8_t * four = reinterpret_cast<const uint8_t *>(from) + 4 * i;
-            words[i] = four[0] | four[1] << 8 | four[2] << 16 | uint32_t(four[3]) << 24;
+            words[i]             = four[0] | four[1] << 8 | four[2] << 16 | uint32_t(four[3]) << 24;
         }
     }
 #endif
@@ -131,8 +146,8 @@ LF_DEVICE uint32_t to_int8(float a, float b, float c, float d) {
 }
 
 LF_DEVICE uint32_t to_f16(float a, float b) { return bits_as<uint32_t>(__floats2half2_rn(a, b)); }
-LF_DEVICE float from_f16(uint32_t low_bits) { return __half2float(__ushort_as_half(uint16_t(low_bits))); }
-LF_DEVICE float load_f16(const char * from) { return from_f16(*reinterpret_cast<const uint16_t *>(from)); }
+LF_DEVICE float    from_f16(uint32_t low_bits) { return __half2float(__ushort_as_half(uint16_t(low_bits))); }
+LF_DEVICE float    load_f16(const char * from) { return from_f16(*reinterpret_cast<const uint16_t *>(from)); }
 
 // To OCP e4m3. The values are within ±448: past that AMD gives NaN, and NVIDIA 448.
 LF_DEVICE uint32_t to_fp8(float a, float b, float c, float d) {
@@ -153,7 +168,7 @@ LF_DEVICE float from_fp8(uint8_t code) { return 256 * from_f16((code & 0x80) << 
 
 // The bits of |value|. They order as the magnitudes do, with infinity and NaN on top.
 LF_DEVICE uint32_t magnitude(float value) { return bits_as<uint32_t>(value) & 0x7fffffff; }
-LF_DEVICE bool is_finite(uint32_t magnitude) { return magnitude < 0x7f800000; }
+LF_DEVICE bool     is_finite(uint32_t magnitude) { return magnitude < 0x7f800000; }
 
 // A result under 2^-126 may be 0.
 LF_DEVICE float quick_exp2(float exponent) {

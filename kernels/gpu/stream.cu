@@ -11,7 +11,7 @@ namespace {
 constexpr size_t MIB = 1 << 20;
 
 struct slots {
-    std::mutex mutex;
+    std::mutex                                                                         mutex;
     std::map<backend *, std::map<std::pair<int, const void *>, std::shared_ptr<void>>> of_backends;
 };
 
@@ -51,9 +51,7 @@ bool is_capturing(backend & gpu) {
     return capture != LF_RUNTIME(StreamCaptureStatusNone);
 }
 
-int compute_units(const backend & gpu) {
-    return ggml_cuda_info().devices[gpu.device].nsm;
-}
+int compute_units(const backend & gpu) { return ggml_cuda_info().devices[gpu.device].nsm; }
 
 bool has_room(size_t bytes) {
     size_t free, total;
@@ -66,6 +64,11 @@ void copy_to_host(backend & gpu, void * to, const void * from, size_t bytes) {
     CUDA_CHECK(cudaStreamSynchronize(gpu.stream()));
 }
 
+void copy_to_device(backend & gpu, void * to, const void * from, size_t bytes) {
+    CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, gpu.stream()));
+    CUDA_CHECK(cudaStreamSynchronize(gpu.stream()));
+}
+
 void fill_bytes(backend & gpu, void * to, int byte, size_t bytes) {
     CUDA_CHECK(cudaMemsetAsync(to, byte, bytes, gpu.stream()));
 }
@@ -73,7 +76,7 @@ void fill_bytes(backend & gpu, void * to, int byte, size_t bytes) {
 float milliseconds(backend & gpu, const std::function<bool()> & run) {
     // More than an R9700 or an H100 caches. Writing it also lets the host queue the launches ahead, as a graph does.
     constexpr size_t CACHE_BYTES = 96 * MIB;
-    void * filler = nullptr;
+    void *           filler      = nullptr;
     if (has_room(CACHE_BYTES) && cudaMalloc(&filler, CACHE_BYTES) == cudaSuccess) {
         fill_bytes(gpu, filler, 0, CACHE_BYTES);
     }
@@ -94,7 +97,9 @@ float milliseconds(backend & gpu, const std::function<bool()> & run) {
 }
 
 bool scratch::acquire(backend & gpu) {
-    struct largest_taken { size_t bytes = 0; };
+    struct largest_taken {
+        size_t bytes = 0;
+    };
     size_t &     largest = of_stream<largest_taken>(gpu).bytes;
     const size_t bytes   = pool_size(size + ALIGN);
     if (bytes > largest) {

@@ -1,4 +1,4 @@
-// What a path may use of the stream that it runs on: state, scratch memory and a clock.
+// What a kernel may use of the stream that it runs on: state, scratch memory and a clock.
 #pragma once
 
 #include "ggml-lf-gpu.h"
@@ -15,12 +15,12 @@ using status  = ggml_lf_gpu_status;
 using work    = ggml_lf_gpu_work;
 
 std::shared_ptr<void> & slot_of_stream(backend & gpu, const void * key);
-void forget_streams(backend & gpu);
+void                    forget_streams(backend & gpu);
 
 // The current stream's own T. It lives as long as the backend, and so no longer than the model.
 template <typename T>
 T & of_stream(backend & gpu) {
-    static char key;
+    static char             key;
     std::shared_ptr<void> & slot = slot_of_stream(gpu, &key);
     if (!slot) {
         slot = std::make_shared<T>();
@@ -31,11 +31,12 @@ T & of_stream(backend & gpu) {
 bool is_capturing(backend & gpu);
 int  compute_units(const backend & gpu);
 
-// Whether the GPU has `bytes` free, and enough beside them for stock's path.
+// Whether the GPU has `bytes` free, and enough beside them for stock's kernels.
 bool has_room(size_t bytes);
 
-// Waits for the stream, so it cannot be captured.
+// These two wait for the stream, so they cannot be captured.
 void copy_to_host(backend & gpu, void * to, const void * from, size_t bytes);
+void copy_to_device(backend & gpu, void * to, const void * from, size_t bytes);
 void fill_bytes(backend & gpu, void * to, int byte, size_t bytes);
 
 // The time that `run` takes from a cold cache, as between other layers. NaN if it returns false.
@@ -47,8 +48,12 @@ public:
     // `acquire` sets `array`, to a multiple of 256.
     template <typename T>
     void want(T *& array, size_t count) {
-        placers.push_back([&array, offset = size](char * start) { array = reinterpret_cast<T *>(start + offset); });
-        size += pieces(count * sizeof(T), ALIGN) * ALIGN;
+        const size_t first = size, end = first + count * sizeof(T), next = pieces(end + GUARD_BYTES, ALIGN) * ALIGN;
+        placers.push_back([=, &array](char * start) {
+            array = reinterpret_cast<T *>(start + first);
+            guard_gap(start + end, start + next);
+        });
+        size = next;
     }
 
     bool acquire(backend & gpu);

@@ -217,7 +217,8 @@ impl Case {
             strides: [row * heads, row, row * heads * count],
         };
         let [k, v] = [0, 1].map(|side| {
-            let (kind, head_size) = (CacheType::from_id(shape.types[side]).expect("it has a kernel"), shape.head_sizes[side]);
+            let (kind, head_size) =
+                (CacheType::from_id(shape.types[side]).expect("it has a kernel"), shape.head_sizes[side]);
             Cache {
                 rows: by_heads(self.caches[side].as_ptr(), kind.row_bytes(head_size), shape.kv_heads, shape.cells()),
                 kind,

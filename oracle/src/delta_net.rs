@@ -27,7 +27,13 @@ impl Case {
         let (key_heads, tokens, sequences) = (random.usize(1..3), random.usize(1..20), random.usize(1..3));
         let (heads, gates) = (key_heads * random.usize(1..3), if random.bool() { 1 } else { size });
         let unit = (size as f32).powf(-0.5);
-        let shapes = [(size, key_heads, unit, 0.0), (size, key_heads, unit, 0.0), (size, heads, 1.0, 0.0), (gates, heads, 0.1, -0.15), (1, heads, 0.3, 0.5)];
+        let shapes = [
+            (size, key_heads, unit, 0.0),
+            (size, key_heads, unit, 0.0),
+            (size, heads, 1.0, 0.0),
+            (gates, heads, 0.1, -0.15),
+            (1, heads, 0.3, 0.5),
+        ];
         let inputs = shapes.map(|(length, heads, scale, mean)| {
             let values = random_values(random, length * heads * tokens * sequences);
             (length, heads, values.iter().map(|value| value * scale + mean).collect())
@@ -95,8 +101,9 @@ impl Case {
 
     /// Adds the step to `graph`.
     pub fn node(&self, graph: &mut Graph<'_>) -> *mut ggml_tensor {
-        let [q, k, v, gates, betas] = (self.inputs.each_ref())
-            .map(|(length, heads, data)| graph.input(GGML_TYPE_F32, [*length, *heads, self.tokens, self.sequences], data));
+        let [q, k, v, gates, betas] = (self.inputs.each_ref()).map(|(length, heads, data)| {
+            graph.input(GGML_TYPE_F32, [*length, *heads, self.tokens, self.sequences], data)
+        });
         let states = graph.input(GGML_TYPE_F32, [self.size, self.size, self.heads, self.sequences], &self.states);
         // SAFETY: the tensors are the graph's, in the shapes that ggml.h asks for.
         graph.output(unsafe {

@@ -46,7 +46,9 @@ impl Weights {
                 WeightType::MXFP4 => block[0] = (scale().to_bits() >> 23) as u8,
                 WeightType::IQ1_M => {
                     let bits = as_f16(scale());
-                    (0..4).for_each(|at| block[49 + 2 * at] = block[49 + 2 * at] & 0x0f | ((bits >> (4 * at)) as u8) << 4);
+                    (0..4).for_each(|at| {
+                        block[49 + 2 * at] = block[49 + 2 * at] & 0x0f | ((bits >> (4 * at)) as u8) << 4
+                    });
                 }
                 _ => {}
             }
@@ -100,7 +102,9 @@ pub fn ours_routed(isa: Isa, group: &[&Weights], input: &Input, threads: usize, 
     let members: Vec<_> = group.iter().zip(&mut outputs).map(member).collect();
     let kernel = Matmul::new(isa).expect("this CPU has the instructions");
     // SAFETY: the buffers were made for these shapes.
-    run_team(threads, kernel.work_size(group[0].kind, input, threads), repeats, |team| unsafe { kernel.run(&members, input, team) });
+    run_team(threads, kernel.work_size(group[0].kind, input, threads), repeats, |team| unsafe {
+        kernel.run(&members, input, team)
+    });
     outputs
 }
 

@@ -121,7 +121,8 @@ fn a_nan_that_a_row_sees_reaches_its_result() {
 
 /// Two clients' cells, shuffled into one cache, and their tokens in one batch.
 fn shared(clients: [&Case; 2], random: &mut Rng) -> Case {
-    let mut places: Vec<_> = (0..2).flat_map(|client| (0..clients[client].shape.columns).map(move |at| (client, at))).collect();
+    let mut places: Vec<_> =
+        (0..2).flat_map(|client| (0..clients[client].shape.columns).map(move |at| (client, at))).collect();
     // Some tiles stay whole, and others are scattered.
     let kept = random.usize(..places.len());
     random.shuffle(&mut places[kept..]);
@@ -136,7 +137,8 @@ fn shared(clients: [&Case; 2], random: &mut Rng) -> Case {
     case.mask.clear();
     for (owner, client) in clients.iter().enumerate() {
         for row in client.mask.chunks(client.shape.columns) {
-            case.mask.extend(places.iter().map(|(client, at)| if *client == owner { row[*at] } else { f16::NEG_INFINITY }));
+            case.mask
+                .extend(places.iter().map(|(client, at)| if *client == owner { row[*at] } else { f16::NEG_INFINITY }));
         }
     }
     case.positions = Some((places.iter().map(|(_, at)| (*at as u64) << 32).collect(), owners));

@@ -24,7 +24,10 @@ fn runtime_headers() -> Vec<Header> {
         sources: sources.iter().map(|source| checkout().join("runtime/src").join(source)).collect(),
         prefix,
     };
-    vec![header("ggml-lf.h", &["abi.rs", "cpu/host.rs"], "ggml_lf_cpu_")]
+    vec![
+        header("ggml-lf.h", &["abi.rs", "cpu/host.rs"], "ggml_lf_cpu_"),
+        header("ggml-lf-gpu.h", &["gpu/exports.rs", "gpu/abi.rs"], "ggml_lf_gpu_"),
+    ]
 }
 
 /// `ggml-lf/NAME.h`, for a patch whose code has functions for its own hooks.

@@ -1,8 +1,8 @@
 use fastrand::Rng;
 use lf_kernels::matmul::{Input, Routing, WeightType};
 use lf_oracle::attention::relative_error;
-use lf_oracle::{Ggml, instruction_sets};
 use lf_oracle::matmul::{Weights, ours, ours_routed, random_values, reference, type_id};
+use lf_oracle::{Ggml, instruction_sets};
 
 const TYPES: usize = WeightType::ALL.len();
 
@@ -173,7 +173,8 @@ fn an_expert_gives_a_token_the_bits_of_a_dense_matmul() {
         let inner = if random.bool() { 1 } else { used };
         let values = random_values(&mut random, tokens * inner * columns);
         // The ids are a view with gaps, and one expert is far more popular than the others.
-        let ids: Vec<i32> = (0..tokens * (used + 3)).map(|_| random.i32(-1..2 * experts as i32).min(experts as i32 - 1)).collect();
+        let ids: Vec<i32> =
+            (0..tokens * (used + 3)).map(|_| random.i32(-1..2 * experts as i32).min(experts as i32 - 1)).collect();
         let input = Input {
             counts: [inner, tokens, 1],
             strides: [4 * columns, 4 * columns * inner, 0],
@@ -193,7 +194,8 @@ fn an_expert_gives_a_token_the_bits_of_a_dense_matmul() {
 fn a_stack_of_matrices_reads_a_permuted_input() {
     let mut random = Rng::with_seed(6);
     for kind in [WeightType::Q8_0, WeightType::F16, WeightType::Q4_K] {
-        let (weights, values) = (Weights::random(&mut random, kind, 3 * 24, 256), random_values(&mut random, 2 * 5 * 6 * 256));
+        let (weights, values) =
+            (Weights::random(&mut random, kind, 3 * 24, 256), random_values(&mut random, 2 * 5 * 6 * 256));
         // Two sequences of five tokens of six heads, and two heads to a matrix.
         let input = Input {
             counts: [5, 6, 2],

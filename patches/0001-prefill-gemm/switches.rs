@@ -1,4 +1,4 @@
-use lf_switches::{Decision, Device, Gpu, Kind, Machine, Place, Settings, Switch};
+use lf_switches::{Decision, Device, GPU_IF_FASTER, Gpu, Kind, Machine, Place, Settings, Switch};
 
 pub use crate::gpu::gemm_switches::{ALGOS, CHECK, CHUNK_MB, DIRECT, FP8_KEEP, LOG, TABLE_PREFIX};
 
@@ -31,7 +31,7 @@ pub static SHARE: Switch = Switch::tuning(
 pub fn rule(settings: &Settings, machine: &Machine, place: Place<'_>) -> Decision {
     settings.require_on(&KQ_BLAS)?;
     let auto_on_gpu = matches!(place, Place::Gpu(_)) && settings.value(&KQ_BLAS) == "auto";
-    if auto_on_gpu && !machine.gpus.iter().all(Gpu::is_gfx1201) {
+    if auto_on_gpu && !settings.flag(&GPU_IF_FASTER) && !machine.gpus.iter().all(Gpu::is_gfx1201) {
         return Err("auto needs every GPU to be a gfx1201; set GGML_LF_KQ_BLAS to fp8 or f16".to_owned());
     }
     Ok(())

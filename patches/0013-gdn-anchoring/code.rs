@@ -3,7 +3,7 @@
 use super::STATE;
 use super::switches::{ANCHOR, GDN_NT};
 use crate::cpu::PREFILL_ROWS;
-use crate::gpu::{self, Offer, Op, Path, Plan, Route, Tolerance};
+use crate::gpu::{self, Launch, Op, Request, Route, Tolerance, Variant};
 use crate::graph::Tensor;
 use crate::{Code, Decline, settings};
 
@@ -43,17 +43,11 @@ extern "C" fn ggml_lf_anchor_count_batch() {
     STATE.ran();
 }
 
-fn takes_on_gpu(offer: &Offer<'_>) -> Result<Path, Decline> {
-    let values = offer.nodes[0].source(2).filter(|values| values.size(2) < PREFILL_ROWS).ok_or(Decline::BATCH_SIZE)?;
-    let snapshots = offer.nodes[0].op_params[0];
-    Ok(Path {
-        route: Route::Hints,
-        nodes: 1,
-        plan: Plan::default(),
-        variant: format!("{} heads of {}, {snapshots} states", values.size(1), values.size(0)),
-        tolerance: Tolerance::EXACT,
-        is_wanted: settings().is_set(&GDN_NT),
-    })
+fn takes_on_gpu(request: &Request<'_>) -> Result<Launch, Decline> {
+    let node = request.nodes[0];
+    let values = node.source(2).filter(|values| values.size(2) < PREFILL_ROWS).ok_or(Decline::BATCH_SIZE)?;
+    let variant = Variant::DeltaNet { heads: values.size(1), head_size: values.size(0), states: node.op_params[0] };
+    Ok(Launch::new(Route::Hints, variant, Tolerance::EXACT, settings().is_set(&GDN_NT)))
 }
 
 /// Whether the node that the backend is about to compute gets the hints.

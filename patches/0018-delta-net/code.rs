@@ -20,7 +20,8 @@ pub static CODE: Code = Code {
 
 const SHAPE: Decline = Decline::because("shape", "the kernel does not cover this layout of the tensors");
 const HEAD_SIZE: Decline = Decline::because("head_size", "it takes head sizes up to 512, in steps of 16");
-const TAPS: Decline = Decline::because("convolution", "it takes convolutions of 4 taps, over a multiple of 16 channels");
+const TAPS: Decline =
+    Decline::because("convolution", "it takes convolutions of 4 taps, over a multiple of 16 channels");
 
 fn work_size(cpu: Cpu, threads: usize) -> usize {
     DeltaNet::new(cpu.isa).map_or(0, |kernel| kernel.work_size(threads))
@@ -29,7 +30,8 @@ fn work_size(cpu: Cpu, threads: usize) -> usize {
 /// The node's `N` sources, if it has no others, and all have rows of floats.
 fn float_sources<const N: usize>(node: &ggml_tensor, params: usize) -> Result<[&ggml_tensor; N], Decline> {
     require_known(node, N, params)?;
-    let is_floats = |tensor: &&ggml_tensor| tensor.type_ == GGML_TYPE_F32 && tensor.nb[0] == 4 && !tensor.ne.contains(&0);
+    let is_floats =
+        |tensor: &&ggml_tensor| tensor.type_ == GGML_TYPE_F32 && tensor.nb[0] == 4 && !tensor.ne.contains(&0);
     let sources = std::array::from_fn(|index| node.source(index).filter(is_floats));
     if sources.iter().any(Option::is_none) || !is_floats(&node) || !node.is_packed(4 * node.size(0)) {
         return Err(SHAPE);
@@ -39,7 +41,8 @@ fn float_sources<const N: usize>(node: &ggml_tensor, params: usize) -> Result<[&
 
 unsafe fn apply_rule(cpu: Cpu, node: &ggml_tensor, team: &Team<'_>) -> Result<(), Decline> {
     let [queries, keys, values, gates, betas, states] = float_sources(node, 1)?;
-    let ([size, heads, tokens, sequences], snapshots) = (values.ne.map(|size| size as usize), node.op_params[0] as usize);
+    let ([size, heads, tokens, sequences], snapshots) =
+        (values.ne.map(|size| size as usize), node.op_params[0] as usize);
     let count = |tensor: &ggml_tensor| tensor.ne.iter().product::<i64>() as usize;
     if !DeltaRule::takes_size(size) {
         return Err(HEAD_SIZE);
@@ -52,7 +55,8 @@ unsafe fn apply_rule(cpu: Cpu, node: &ggml_tensor, team: &Team<'_>) -> Result<()
         && count(states) == size * size * heads * sequences
         && (1..=i32::MAX as usize).contains(&snapshots)
         && count(node) == count(values) + snapshots * count(states);
-    let rows = |tensor: &ggml_tensor| Rows { data: tensor.data.cast(), strides: [tensor.nb[1], tensor.nb[2], tensor.nb[3]] };
+    let rows =
+        |tensor: &ggml_tensor| Rows { data: tensor.data.cast(), strides: [tensor.nb[1], tensor.nb[2], tensor.nb[3]] };
     let rule = DeltaRule {
         queries: rows(queries),
         keys: rows(keys),
@@ -90,5 +94,8 @@ unsafe fn convolve(cpu: Cpu, node: &ggml_tensor, team: &Team<'_>) -> Result<(), 
         sequences: node.size(2),
     };
     // SAFETY: as above.
-    DeltaNet::new(cpu.isa).filter(|_| is_covered).map(|kernel| unsafe { kernel.convolve(&convolution, team) }).ok_or(SHAPE)
+    DeltaNet::new(cpu.isa)
+        .filter(|_| is_covered)
+        .map(|kernel| unsafe { kernel.convolve(&convolution, team) })
+        .ok_or(SHAPE)
 }

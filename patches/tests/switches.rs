@@ -1,7 +1,7 @@
 //! The switch rules, on the series' real table.
 
 use ggml_lf::REGISTRY;
-use lf_switches::{Layer, Machine, Registry, Settings};
+use lf_switches::{Gpu, Layer, Machine, Registry, Settings};
 use proptest::prelude::*;
 
 fn pairs(text: &str) -> std::collections::BTreeMap<String, String> {
@@ -21,7 +21,8 @@ fn value(settings: &Settings, name: &str) -> String {
 
 /// The patches that are on for `device`.
 fn on(env: &str, gpus: &str, drafts: bool, device: &str) -> String {
-    let machine = Machine { gpus: gpus.split_whitespace().map(|gpu| gpu.parse().unwrap()).collect(), drafts };
+    let gpus = Gpu::working(gpus.split_whitespace().map(|gpu| gpu.parse().unwrap()).collect());
+    let machine = Machine { gpus, drafts };
     let is_on = |patch: &&&lf_switches::Patch| {
         patch.id <= "0018" && patch.place(&resolve(env), &machine).on.iter().any(|on| on.name() == device)
     };
@@ -93,6 +94,16 @@ fn each_device_gets_its_patches() {
         ("", "gfx1201 gfx1200", false, "gpu", "2 3 9"),
         ("", "gfx1100 sm_90", true, "gpu", ""),
         ("GGML_LF_KQ_BLAS=auto", "sm_90", true, "gpu", ""),
+        ("GGML_LF_ALL=0;GGML_LF_KQ_BLAS=auto", "gfx1201", true, "gpu", "1"),
+        ("GGML_LF_ALL=0;GGML_LF_KQ_BLAS=auto", "gfx1200", true, "gpu", ""),
+        ("GGML_LF_ALL=0;GGML_LF_KQ_BLAS=auto", "gfx1200", true, "cpu", "1"),
+        ("", "gfx1201 gfx1036", false, "gpu", "1 2 3 9"),
+        ("", "gfx1103 gfx1201 gfx1100", false, "gpu", "2 3 9"),
+        ("GGML_LF_KQ_BLAS=f16", "gfx1151", false, "gpu", "1"),
+        ("GGML_LF_GPU_IF_FASTER=1", "sm_90", true, "gpu", "1 2 3 6 9 13"),
+        ("GGML_LF_GPU_IF_FASTER=1;GGML_LF_KQ_BLAS=0", "sm_86", false, "gpu", "9"),
+        ("GGML_LF_GPU_IF_FASTER=1", "gfx1100", true, "gpu", "1"),
+        ("GGML_LF_GPU_IF_FASTER=1;GGML_LF_ALL=0", "sm_90", true, "gpu", ""),
         (all_set, "sm_89", true, "gpu", "1 2 3 6 9 13"),
         (all_set, "sm_86", false, "gpu", "1 6 9"),
         (all_set, "gfx1100", true, "gpu", "1"),

@@ -1,6 +1,9 @@
 // The GPU backend as libggml-lf sees it.
 #include "backend.cuh"
-#include "stream.cuh"
+#include "blocks.cuh"
+#include "caches.cuh"
+#include "fusions.cuh"
+#include "ggml-lf-layout.h"
 
 #include <cstdio>
 #include <mutex>
@@ -16,16 +19,19 @@ namespace ggml_lf::gpu {
 namespace {
 
 struct call {
-    backend &          gpu;
+    backend & gpu;
+    // From the node at hand on.
+    ggml_cgraph        rest;
     ggml_lf_cuda_stock stock;
 };
 
-backend & gpu_of(void * opaque) {
-    return static_cast<call *>(opaque)->gpu;
-}
+backend & gpu_of(void * opaque) { return static_cast<call *>(opaque)->gpu; }
 
-status run_path([[maybe_unused]] backend & gpu, [[maybe_unused]] const work & work) {
-#define GGML_LF_PATH(name) if (!strcmp(work.path, #name)) { return name(gpu, work); }
+status run_kernel([[maybe_unused]] backend & gpu, [[maybe_unused]] const work & work) {
+#define GGML_LF_PATH(name)                                                                                             \
+    if (!strcmp(work.path, #name)) {                                                                                   \
+        return name(gpu, work);                                                                                        \
+    }
 #include "ggml-lf-paths.h"
 #undef GGML_LF_PATH
     return GGML_LF_GPU_FAILED;
@@ -33,12 +39,12 @@ status run_path([[maybe_unused]] backend & gpu, [[maybe_unused]] const work & wo
 
 status run(void * opaque, const work * work) {
     if (work->path) {
-        const status outcome = run_path(gpu_of(opaque), *work);
+        const status outcome = run_kernel(gpu_of(opaque), *work);
         // A launch that is refused must not be left for the base's next check, which would end the process.
         return cudaGetLastError() == cudaSuccess || outcome != GGML_LF_GPU_DONE ? outcome : GGML_LF_GPU_FAILED;
     }
     for (int i = 0; i < work->n_nodes; i++) {
-        if (!static_cast<call *>(opaque)->stock(gpu_of(opaque), work->nodes[i])) {
+        if (!static_cast<call *>(opaque)->stock.compute(gpu_of(opaque), work->nodes[i])) {
             return GGML_LF_GPU_FAILED;
         }
     }
@@ -46,24 +52,49 @@ status run(void * opaque, const work * work) {
 }
 
 float time(void * opaque, const work * work) {
-    return milliseconds(gpu_of(opaque), [&] { return run(opaque, work) == GGML_LF_GPU_DONE; });
+    const call &  at = *static_cast<call *>(opaque);
+    fusable_nodes nodes(at.gpu, at.rest, work->n_nodes);
+    return milliseconds(at.gpu, [&] {
+        return work->path ? run(opaque, work) == GGML_LF_GPU_DONE && nodes.compute(at.stock, work->n_nodes)
+                          : nodes.compute(at.stock, 0);
+    });
 }
 
-void erase(void * opaque, const ggml_tensor * node) {
-    fill_bytes(gpu_of(opaque), node->data, 0xff, ggml_nbytes(node));
+void erase(void * opaque, const ggml_tensor * node) { fill_bytes(gpu_of(opaque), node->data, 0xff, ggml_nbytes(node)); }
+
+void read(void * opaque, const ggml_tensor * tensor, void * to) {
+    copy_to_host(gpu_of(opaque), to, tensor->data, ggml_nbytes(tensor));
 }
 
-void read(void * opaque, const ggml_tensor * node, float * to) {
-    copy_to_host(gpu_of(opaque), to, node->data, ggml_nbytes(node));
+void write(void * opaque, const ggml_tensor * tensor, const void * from) {
+    copy_to_device(gpu_of(opaque), tensor->data, from, ggml_nbytes(tensor));
 }
 
-bool captures(void * opaque) {
-    return is_capturing(gpu_of(opaque));
+ggml_lf_gpu_narrow narrow_use(ggml_type type) {
+#define LF_ROW(id, reader, narrow)                                                                                     \
+    if (type == id) {                                                                                                  \
+        return narrow;                                                                                                 \
+    }
+    LF_WEIGHT_TYPES(LF_ROW)
+#undef LF_ROW
+    return GGML_LF_GPU_NARROW_NEVER;
 }
+
+size_t cache_alignment(ggml_type type) {
+#define LF_ROW(id, reader)                                                                                             \
+    if (type == id) {                                                                                                  \
+        return reader::ALIGN;                                                                                          \
+    }
+    LF_CACHE_TYPES(LF_ROW)
+#undef LF_ROW
+    return 0;
+}
+
+bool captures(void * opaque) { return is_capturing(gpu_of(opaque)); }
 
 std::string target_of(int device) {
     const int cc = ggml_cuda_info().devices[device].cc;
-    char name[16];
+    char      name[16];
 #if defined(GGML_USE_HIP)
     snprintf(name, sizeof(name), "gfx%x", cc & 0xffff);
 #else
@@ -84,11 +115,25 @@ std::string description_of(int device) {
 
 void attach() {
     const ggml_lf_gpu_host host = {
-        sizeof(host), GGML_LF_GPU_LAYOUT,
-        GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID, GGML_OP_FLASH_ATTN_EXT, GGML_OP_GATED_DELTA_NET,
-        run, time, erase, read, captures, ggml_is_quantized, ggml_type_name,
+        sizeof(host),
+        GGML_LF_TENSOR_LAYOUT,
+        sizeof(work),
+        GGML_OP_MUL_MAT,
+        GGML_OP_MUL_MAT_ID,
+        GGML_OP_FLASH_ATTN_EXT,
+        GGML_OP_GATED_DELTA_NET,
+        run,
+        time,
+        erase,
+        read,
+        write,
+        captures,
+        ggml_is_quantized,
+        narrow_use,
+        cache_alignment,
+        ggml_type_name,
     };
-    const int count = ggml_cuda_info().device_count;
+    const int                       count = ggml_cuda_info().device_count;
     std::vector<std::string>        targets(count), descriptions(count);
     std::vector<ggml_lf_gpu_device> devices(count);
     for (int i = 0; i < count; i++) {
@@ -103,16 +148,18 @@ void attach() {
 
 } // namespace ggml_lf::gpu
 
-void ggml_lf_cuda_attach() {
+void ggml_lf_cuda_attach(int device) {
     static std::once_flag attached;
     std::call_once(attached, ggml_lf::gpu::attach);
+    ggml_lf_gpu_note_use(device);
 }
 
-int ggml_lf_cuda_compute(ggml_backend_cuda_context & gpu, ggml_tensor * const * nodes, int n_nodes, ggml_lf_cuda_stock stock) {
-    ggml_lf::gpu::call call = { gpu, stock };
-    return ggml_lf_gpu_compute(&call, gpu.device, nodes, n_nodes);
+int ggml_lf_cuda_compute(
+        ggml_backend_cuda_context & gpu, const ggml_cgraph * graph, int first, int count, ggml_lf_cuda_stock stock) {
+    ggml_lf::gpu::call call = { gpu, *graph, stock };
+    call.rest.nodes += first;
+    call.rest.n_nodes = count;
+    return ggml_lf_gpu_compute(&call, gpu.device, call.rest.nodes, count);
 }
 
-void ggml_lf_cuda_release(ggml_backend_cuda_context & gpu) {
-    ggml_lf::gpu::forget_streams(gpu);
-}
+void ggml_lf_cuda_release(ggml_backend_cuda_context & gpu) { ggml_lf::gpu::forget_streams(gpu); }

@@ -4,10 +4,15 @@
 #include "../common.cuh"
 #include "ggml-lf-gpu.h"
 
-using ggml_lf_cuda_stock = bool (*)(ggml_backend_cuda_context &, ggml_tensor *);
+struct ggml_lf_cuda_stock {
+    bool (*compute)(ggml_backend_cuda_context &, ggml_tensor *);
+    // How many of the nodes after the given one it computed with it; 0 if it computed none at all.
+    int (*fuse)(ggml_backend_cuda_context *, ggml_cgraph *, int);
+};
 
-// Tells libggml-lf about the visible GPUs, the first time that it is called.
-void ggml_lf_cuda_attach();
-// How many of the leading nodes a patch computed.
-int  ggml_lf_cuda_compute(ggml_backend_cuda_context & gpu, ggml_tensor * const * nodes, int n_nodes, ggml_lf_cuda_stock stock);
+// Tells libggml-lf that `device` gets work, and the first time, about the visible GPUs.
+void ggml_lf_cuda_attach(int device);
+// How many nodes a patch computed, of the `count` from `first` on.
+int ggml_lf_cuda_compute(
+        ggml_backend_cuda_context & gpu, const ggml_cgraph * graph, int first, int count, ggml_lf_cuda_stock stock);
 void ggml_lf_cuda_release(ggml_backend_cuda_context & gpu);

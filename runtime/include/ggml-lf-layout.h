@@ -4,19 +4,24 @@
 
 // clang-format off
 // What the library's bindings assume. It compares these at load, and runs no kernel if one differs.
-#define GGML_LF_LAYOUT { \
+#define GGML_LF_TENSOR_LAYOUT { \
     sizeof(struct ggml_tensor), \
     offsetof(struct ggml_tensor, ne), \
     offsetof(struct ggml_tensor, op), \
     offsetof(struct ggml_tensor, flags), \
     offsetof(struct ggml_tensor, src), \
     offsetof(struct ggml_tensor, data), \
+    offsetof(struct ggml_tensor, name), \
     offsetof(struct ggml_tensor, extra), \
+    GGML_TENSOR_FLAG_COMPUTE, \
+}
+
+// The CPU backend's has more.
+#define GGML_LF_LAYOUT GGML_LF_TENSOR_LAYOUT, { \
     sizeof(struct ggml_compute_params), \
     offsetof(struct ggml_compute_params, wdata), \
     offsetof(struct ggml_compute_params, threadpool), \
     offsetof(struct ggml_compute_params, use_ref), \
-    GGML_TENSOR_FLAG_COMPUTE, \
 }
 // clang-format on
 

@@ -10,7 +10,8 @@ struct ggml_threadpool;
 // What the library needs of the ggml that loads it. Op numbers move between bases.
 struct ggml_lf_cpu_host {
     size_t size;
-    size_t layout[12];
+    size_t tensor_layout[9];
+    size_t layout[4];
     enum ggml_op mul_mat;
     enum ggml_op mul_mat_id;
     enum ggml_op flash_attn_ext;

@@ -76,7 +76,11 @@ unsafe extern "C" fn ggml_lf_cpu_order_graph(nodes: *mut *mut ggml_tensor, count
 
 /// Room for a position key for each of the mask's columns, to be filled with the mask; null if nothing would read them.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_lf_mask_positions(mask: *mut ggml_tensor, sequences: *const *mut i32, tokens: usize) -> *mut u64 {
+unsafe extern "C" fn ggml_lf_mask_positions(
+    mask: *mut ggml_tensor,
+    sequences: *const *mut i32,
+    tokens: usize,
+) -> *mut u64 {
     // SAFETY: the hook passes a mask that it is filling, and a list of at least one sequence for each token.
     unsafe { cpu::positions::attach(&mut *mask, tokens, |token| **sequences.add(token)) }.unwrap_or_default()
 }

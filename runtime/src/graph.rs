@@ -1,6 +1,21 @@
 //! Reads ggml's tensors, and reorders a graph so that matmuls of one input stand together.
 
+use std::mem::offset_of;
+
 use ggml_sys::{ggml_op, ggml_tensor};
+
+/// What the bindings assume of a tensor, in the order of `GGML_LF_TENSOR_LAYOUT` in `ggml-lf-layout.h`.
+pub(crate) const TENSOR_LAYOUT: [usize; 9] = [
+    size_of::<ggml_tensor>(),
+    offset_of!(ggml_tensor, ne),
+    offset_of!(ggml_tensor, op),
+    offset_of!(ggml_tensor, flags),
+    offset_of!(ggml_tensor, src),
+    offset_of!(ggml_tensor, data),
+    offset_of!(ggml_tensor, name),
+    offset_of!(ggml_tensor, extra),
+    ggml_sys::GGML_TENSOR_FLAG_COMPUTE as usize,
+];
 
 /// The members of a group lie within a layer, and no layer has this many nodes.
 const REACH: usize = 128;
@@ -55,7 +70,12 @@ pub fn is_dense_weight(tensor: &ggml_tensor) -> bool {
 /// This runs before allocation, so the allocator sees the new order. It ignores the batch size, since a graph whose order
 /// changed with it would be reserved again.
 pub fn gather_matmuls(nodes: &mut [&ggml_tensor], mul_mat: ggml_op) {
-    let is_member = |node: &ggml_tensor| node.op == mul_mat && node.source(0).is_some_and(is_dense_weight);
+    gather_chosen_matmuls(nodes, |node| node.op == mul_mat);
+}
+
+/// [`gather_matmuls`], for only some of them.
+pub fn gather_chosen_matmuls(nodes: &mut [&ggml_tensor], is_chosen: impl Fn(&ggml_tensor) -> bool) {
+    let is_member = |node: &ggml_tensor| is_chosen(node) && node.source(0).is_some_and(is_dense_weight);
     let mut first = 0;
     while first < nodes.len() {
         let mut end = first + 1;

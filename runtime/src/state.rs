@@ -21,7 +21,15 @@ pub struct Code {
 }
 
 impl Code {
-    pub const NONE: Self = Self { advise: |_| None, cpu_attention: None, cpu_matmul: None, cpu_experts: None, cpu_ops: &[], cpu_fusion: None, gpu: None };
+    pub const NONE: Self = Self {
+        advise: |_| None,
+        cpu_attention: None,
+        cpu_matmul: None,
+        cpu_experts: None,
+        cpu_ops: &[],
+        cpu_fusion: None,
+        gpu: None,
+    };
 }
 
 /// Why a patch left a call to stock.

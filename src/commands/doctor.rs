@@ -58,8 +58,9 @@ pub fn run(app: &App) -> Result<()> {
         false,
         (!gpus.is_empty()).then(|| names.join(", ")).ok_or(Error::failed("none is visible, so the backend is cpu")),
     );
+    let working = lf_switches::Gpu::working(gpus);
     for backend in [Backend::Hip, Backend::Cuda] {
-        let own: Vec<_> = gpus.iter().filter(|gpu| hardware::backend_of(gpu) == backend).collect();
+        let own: Vec<_> = working.iter().filter(|gpu| hardware::backend_of(gpu) == backend).collect();
         let compiler = backend.compiler().expect("a GPU backend has a compiler");
         report(compiler.what, !own.is_empty(), tool(compiler));
         let (name, library) = toolkits::blas_library(backend);

@@ -2,7 +2,7 @@
 
 use ggml_lf::REGISTRY;
 use lf_overlay::{Result, hardware};
-use lf_switches::{Machine, Settings};
+use lf_switches::{Gpu, Machine, Settings};
 use serde_json::{Map, json};
 
 use super::{print_json, print_table};
@@ -20,7 +20,7 @@ pub fn run(app: &App, args: &SwitchesArgs) -> Result<()> {
         return Ok(());
     }
     let gpus = args.assume_gpu.as_deref().map_or_else(|| Ok(hardware::visible_gpus()), parse_gpus)?;
-    let machine = Machine { gpus, drafts: args.assume_drafts };
+    let machine = Machine { gpus: Gpu::working(gpus), drafts: args.assume_drafts };
     let placed = REGISTRY.patches.iter().map(|patch| {
         let placement = patch.place(&settings, &machine);
         (patch, placement.on.iter().map(|device| device.name()).collect::<Vec<_>>(), placement.why)

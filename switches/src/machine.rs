@@ -29,7 +29,27 @@ pub enum Gpu {
     Nvidia(u32),
 }
 
+/// The targets that are part of a processor: AMD's APUs, and NVIDIA's Tegra and GB10.
+const BUILT_IN_AMD: [&str; 14] =
+    ["801", "810", "902", "909", "90c", "1033", "1035", "1036", "1037", "1103", "1150", "1151", "1152", "1153"];
+const BUILT_IN_NVIDIA: [u32; 6] = [53, 62, 72, 87, 110, 121];
+
 impl Gpu {
+    pub fn is_built_in(&self) -> bool {
+        match self {
+            Self::Amd(id) => BUILT_IN_AMD.contains(&id.as_str()),
+            Self::Nvidia(capability) => BUILT_IN_NVIDIA.contains(capability),
+        }
+    }
+
+    /// Those of the visible GPUs that llama.cpp gives work by default: a built-in one only where there is no card.
+    pub fn working(mut visible: Vec<Self>) -> Vec<Self> {
+        if !visible.iter().all(Self::is_built_in) {
+            visible.retain(|gpu| !gpu.is_built_in());
+        }
+        visible
+    }
+
     pub fn is_gfx1201(&self) -> bool {
         matches!(self, Self::Amd(id) if id == "1201")
     }
@@ -71,7 +91,7 @@ impl fmt::Display for Gpu {
 /// What, beyond the environment, decides where a patch is on.
 #[derive(Debug, Clone, Default)]
 pub struct Machine {
-    /// The visible GPUs.
+    /// The GPUs that get work: see [`Gpu::working`].
     pub gpus: Vec<Gpu>,
     /// Whether the process verifies speculative drafts.
     pub drafts: bool,

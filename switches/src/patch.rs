@@ -1,6 +1,6 @@
 //! A patch as the registry sees it: its switches, and the rule that says where it is on.
 
-use crate::{CPU_ISA, Device, Gpu, Machine, Place, Settings, Source, Switch};
+use crate::{CPU_ISA, Device, GPU_IF_FASTER, Gpu, Machine, Place, Settings, Source, Switch};
 
 /// `Ok` where a patch is on, else why it is off.
 pub type Decision = Result<(), String>;
@@ -85,7 +85,7 @@ impl Settings {
     pub fn require_tuned_device(&self, switch: &Switch, place: Place<'_>) -> Decision {
         self.require_on(switch)?;
         match place {
-            Place::Gpu(Gpu::Nvidia(_)) if !self.is_set(switch) => {
+            Place::Gpu(Gpu::Nvidia(_)) if !self.is_set(switch) && !self.flag(&GPU_IF_FASTER) => {
                 Err(format!("NVIDIA keeps its own kernels unless {} is set", switch.name))
             }
             Place::Gpu(gpu @ Gpu::Amd(_)) if !gpu.is_rdna4() => Err("it needs RDNA4".to_owned()),

@@ -19,6 +19,13 @@ pub static CPU_ISA: Switch = Switch::tuning(
     "which CPU kernels run; one that this CPU lacks is an error",
 );
 
+pub static GPU_IF_FASTER: Switch = Switch::tuning(
+    "GGML_LF_GPU_IF_FASTER",
+    Kind::Flag,
+    "0",
+    "`1` tries each patch on every GPU that has its instructions, and keeps it, set or not, only for shapes where stock was not timed faster",
+);
+
 /// Other programs' variables that look like ours, and are no typos.
 pub const FOREIGN: [&str; 3] = ["GGML_LF_DFLASH_DEV", "GGML_CUDA_FA_STAGE_MAX_MB", "LLAMA_DFLASH_DEV"];
 
@@ -34,7 +41,9 @@ pub struct Registry {
 
 impl Registry {
     pub fn switches(&self) -> impl Iterator<Item = &'static Switch> + use<> {
-        [&ALL, &STATS, &CPU_ISA].into_iter().chain(self.patches.iter().flat_map(|patch| patch.switches).copied())
+        [&ALL, &STATS, &CPU_ISA, &GPU_IF_FASTER]
+            .into_iter()
+            .chain(self.patches.iter().flat_map(|patch| patch.switches).copied())
     }
 
     pub fn switch(&self, name: &str) -> Option<&'static Switch> {

@@ -59,6 +59,8 @@ fn f8_rows_sum_to_one_and_keep_a_long_weak_tail() {
     };
     case.caches[1] = filled(&|_| 1.0);
     case.mask.iter_mut().step_by(3).for_each(|bias| *bias = f16::NEG_INFINITY);
+    // NVIDIA's short accumulator loses up to 2^-13 of a tile's sum, twice. Over the whole context it would lose far more.
+    assert!(run(&TARGETS[1].shim(), c"f8", &case).iter().all(|value| (value - 1.0).abs() < 2.5e-4));
     let shim = TARGETS[0].shim();
     assert!(run(&shim, c"f8", &case).iter().all(|value| (value - 1.0).abs() < 1e-5));
 
@@ -70,6 +72,41 @@ fn f8_rows_sum_to_one_and_keep_a_long_weak_tail() {
         .enumerate()
         .for_each(|(at, bias)| *bias = f16::from_f32(if at % columns == 0 { 14.0 } else { 0.0 }));
     assert!(relative_error(&run(&shim, c"f8", &case), &case.reference(ggml())) < F8_TOLERANCE);
+}
+
+/// The tokens are the last columns and see three each, so a spoiled cell shares its tile with rows that do not see it.
+#[test]
+fn a_hidden_cell_reaches_no_row() {
+    let mut random = Rng::with_seed(5);
+    let kernels = [(c"f8", GGML_TYPE_Q8_0), (c"band", GGML_TYPE_Q8_0), (c"band", GGML_TYPE_F16)];
+    for ((kernel, cache), (head_size, columns)) in
+        kernels.into_iter().flat_map(|kernel| [(kernel, (64, 700)), (kernel, (256, 40))])
+    {
+        let shape = Shape { mask: Mask::Window(3), ..Shape::causal(head_size, cache, [1, 2], 16, columns) };
+        let sound = Case::new(ggml(), &mut random, shape);
+        for target in TARGETS {
+            let shim = target.shim();
+            let wanted = run(&shim, kernel, &sound);
+            for (side, value) in
+                [0, 1].into_iter().flat_map(|side| [f16::NAN, f16::INFINITY, f16::MAX].map(|value| (side, value)))
+            {
+                // The first value of token 5's own cell, or for q8_0 its first scale.
+                let (mut case, at) = (sound.clone(), sound.caches[side].len() / columns * (columns - 11));
+                case.caches[side][at..at + 2].copy_from_slice(&value.to_le_bytes());
+                let found = run(&shim, kernel, &case);
+                for (token, (found, wanted)) in
+                    found.chunks(2 * head_size).zip(wanted.chunks(2 * head_size)).enumerate()
+                {
+                    let is_right = match token {
+                        5..8 if value.is_nan() => found.iter().any(|value| value.is_nan()),
+                        5..8 => true,
+                        _ => bits(found) == bits(wanted),
+                    };
+                    assert!(is_right, "token {token} with {value} in cache {side}: {target:?} {kernel:?} {shape:?}");
+                }
+            }
+        }
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Which path runs: by the switches, the GPU, the first-use check, and whatever goes wrong.
+//! Which kernel runs: by the switches, the GPU, the first-use check, and whatever goes wrong.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use crate::scene::Machine;
 use crate::support::checkout;
 use crate::support::server::Env;
 
-const PATHS: [(&str, &str, (&str, &str)); 6] = [
+const KERNELS: [(&str, &str, (&str, &str)); 6] = [
     ("0001", "matmul 1024 Q4_K", ("GGML_LF_KQ_BLAS", "fp8")),
     ("0002", "attention 32 512 q8_0", ("GGML_LF_FA_FP8", "1")),
     ("0003", "matmul 64 MXFP4", ("GGML_LF_MXFP4_DIRECT", "blaslt")),
@@ -17,11 +17,11 @@ const PATHS: [(&str, &str, (&str, &str)); 6] = [
     ("0009", "attention 4 300 f16", ("GGML_CUDA_FA_BAND_SPLIT", "1")),
     ("0013", "delta_net 3", ("GGML_CUDA_GDN_NT", "1")),
 ];
-const K1: &str = PATHS[0].1;
+const K1: &str = KERNELS[0].1;
 const K1_F16: (&str, &str) = ("GGML_LF_KQ_BLAS", "f16");
 
-fn each_path() -> String {
-    format!("drafts, {}", PATHS.map(|(_, step, _)| step).join(", "))
+fn each_kernel() -> String {
+    format!("drafts, {}", KERNELS.map(|(_, step, _)| step).join(", "))
 }
 
 fn saved(machine: &Machine, kind: &str) -> PathBuf {
@@ -30,8 +30,8 @@ fn saved(machine: &Machine, kind: &str) -> PathBuf {
 }
 
 #[test]
-fn a_path_is_checked_once_for_a_gpu_driver_and_build() {
-    for (id, step, _) in PATHS {
+fn a_kernel_is_checked_once_for_a_gpu_driver_and_build() {
+    for (id, step, _) in KERNELS {
         let machine = Machine::rdna4();
         machine.play(&[], &format!("drafts, {step}, timings is 12, {step}, timings is 12")).ran(id, 2);
         machine.play(&[], &format!("drafts, {step}, timings is 0")).ran(id, 1);
@@ -41,7 +41,7 @@ fn a_path_is_checked_once_for_a_gpu_driver_and_build() {
 
 #[test]
 fn a_planted_wrong_kernel_never_reaches_a_result_even_with_its_switch_set() {
-    for (id, step, switch) in PATHS {
+    for (id, step, switch) in KERNELS {
         let machine = Machine::rdna4();
         let error = format!("error: {id} is off on this GPU");
         machine
@@ -57,7 +57,7 @@ fn a_planted_wrong_kernel_never_reaches_a_result_even_with_its_switch_set() {
 
 #[test]
 fn a_planted_slow_kernel_runs_only_with_its_switch_set() {
-    for (id, step, switch) in PATHS {
+    for (id, step, switch) in KERNELS {
         let machine = Machine::rdna4();
         let played = machine.play(&[], &format!("drafts, slow = 1, {step}, {step}"));
         played.ran(id, 0).declined(id, "slower", 2).says_once("timed stock faster");
@@ -67,8 +67,40 @@ fn a_planted_slow_kernel_runs_only_with_its_switch_set() {
 }
 
 #[test]
-fn nothing_is_checked_or_created_during_a_capture_and_a_checked_path_is_captured() {
-    for (id, step, _) in PATHS.into_iter().filter(|(id, ..)| *id != "0003") {
+fn if_faster_tries_every_patch_and_keeps_none_that_is_slower() {
+    let if_faster = ("GGML_LF_GPU_IF_FASTER", "1");
+    for (id, step, switch) in KERNELS {
+        Machine::with("900").play(&[if_faster], &format!("drafts, {step}")).ran(id, 1);
+        let slow = Machine::with("900").play(&[if_faster, switch], &format!("drafts, slow = 1, {step}"));
+        slow.ran(id, 0).declined(id, "slower", 1);
+    }
+}
+
+#[test]
+fn each_batch_size_of_the_band_is_timed_by_itself() {
+    let steps = "slow = 1, attention 1 300 f16, slow = 0, attention 8 300 f16, attention 1 300 f16";
+    Machine::rdna4().play(&[], steps).ran("0009", 1).declined("0009", "slower", 2);
+}
+
+#[test]
+fn a_built_in_gpu_counts_only_once_it_gets_work() {
+    for (gpus, card, built_in) in [("0x1201 0x1036", 0, 1), ("0x1036 0x1201", 1, 0)] {
+        let steps = format!(
+            "gpu = {card}, {K1}, variable GGML_CUDA_FA_STAGE_MAX_MB 1, gpu = {built_in}, {K1}, gpu = {card}, {K1}"
+        );
+        Machine::with(gpus).play(&[], &steps).ran("0001", 1);
+    }
+}
+
+#[test]
+fn delta_nets_gates_are_not_rounded_to_fp8() {
+    Machine::rdna4().play(&[], "gate 1024 Q4_K Q8_0").ran("0001", 1).declined("0001", "gate", 1);
+    Machine::rdna4().play(&[K1_F16], "gate 1024 Q4_K Q8_0").ran("0001", 2);
+}
+
+#[test]
+fn nothing_is_checked_or_created_during_a_capture_and_a_checked_kernel_is_captured() {
+    for (id, step, _) in KERNELS.into_iter().filter(|(id, ..)| *id != "0003") {
         let steps = format!("drafts, capturing = 1, {step}, capturing = 0, {step}, capturing = 1, {step}");
         let machine = Machine::rdna4();
         machine.play(&[], &steps).ran(id, 2).declined(id, "capturing", 1);
@@ -96,14 +128,14 @@ fn a_fault_leaves_the_call_to_stock_and_is_logged_once() {
         ("refused launch", "failed", "refused the call"),
     ];
     for (fault, reason, text) in faults {
-        // Before the path's first-use check, and after it.
+        // Before the kernel's first-use check, and after it.
         let (machine, steps) = (Machine::rdna4(), format!("{fault} = 1, {K1}, {K1}"));
         machine.play(&[], &steps).ran("0001", 0).declined("0001", reason, 2).says_once(text);
         machine.play(&[], K1).ran("0001", 1);
         machine.play(&[], &steps).ran("0001", 0).declined("0001", reason, 2).says_once(text);
     }
-    let played = Machine::rdna4().play(&[], &format!("full memory = 1, {}", each_path()));
-    PATHS[..5].iter().for_each(|(id, ..)| _ = played.declined(id, "memory", 1));
+    let played = Machine::rdna4().play(&[], &format!("full memory = 1, {}", each_kernel()));
+    KERNELS[..5].iter().for_each(|(id, ..)| _ = played.declined(id, "memory", 1));
 }
 
 #[test]
@@ -114,7 +146,7 @@ fn zeros_or_an_infinity_prove_nothing_and_do_no_harm_later() {
 }
 
 #[test]
-fn a_damaged_or_newer_verdict_file_is_named_and_left_as_it_is() {
+fn a_damaged_or_newer_file_of_results_is_named_and_left_as_it_is() {
     let machine = Machine::rdna4();
     machine.play(&[], K1);
     let path = saved(&machine, "verdicts");
@@ -135,7 +167,7 @@ fn a_damaged_or_newer_verdict_file_is_named_and_left_as_it_is() {
 
     let read_only = Machine::rdna4();
     fs::write(read_only.home().join("gpu"), "").unwrap();
-    read_only.play(&[], &each_path()).ran("0001", 1).says_once("each start will repeat");
+    read_only.play(&[], &each_kernel()).ran("0001", 1).says_once("each start will repeat");
 }
 
 #[test]
@@ -148,7 +180,8 @@ fn stored_samples_of_each_format_open_whole() {
         sample["for"] = json!(read(saved(&machine, kind))["for"]);
         fs::write(saved(&machine, kind), sample.to_string()).unwrap();
     }
-    let played = machine.play(&[K1_F16], &format!("{}, timings is 0, {K1}, last algorithm is 3", each_path()));
+    // Only 0009 is checked again, since the sample has one entry for all of 1 to 8 tokens.
+    let played = machine.play(&[K1_F16], &format!("{}, timings is 12, {K1}, last algorithm is 3", each_kernel()));
     played.ran("0001", 2).declined("0002", "slower", 1).declined("0006", "wrong", 1);
 }
 
@@ -179,7 +212,7 @@ fn tuned_algorithms_are_saved_and_a_table_serves_only_its_own_gpu_and_library() 
 
 #[test]
 fn each_kind_of_gpu_gets_the_patches_that_the_manual_gives_it() {
-    let all_set = PATHS.map(|(_, _, switch)| switch);
+    let all_set = KERNELS.map(|(_, _, switch)| switch);
     let cases: [(&str, Env, [u64; 6]); 8] = [
         ("0x1201", &[("GGML_LF_ALL", "0")], [0; 6]),
         ("0x1200", &[], [0, 1, 1, 1, 1, 1]),
@@ -191,13 +224,13 @@ fn each_kind_of_gpu_gets_the_patches_that_the_manual_gives_it() {
         ("750", &all_set, [1, 0, 0, 1, 0, 1]),
     ];
     for (gpus, switches, runs) in cases {
-        let played = Machine::with(gpus).play(switches, &each_path());
-        PATHS.iter().zip(runs).for_each(|((id, ..), runs)| _ = played.ran(id, runs));
+        let played = Machine::with(gpus).play(switches, &each_kernel());
+        KERNELS.iter().zip(runs).for_each(|((id, ..), runs)| _ = played.ran(id, runs));
         assert_eq!(played.log.contains("has no fp8, so it multiplies in f16"), runs[0] == 1 && runs[1] == 0, "{gpus}");
     }
     let mixed = Machine::with("0x1201 0x1100");
     let played = mixed
-        .play(&[], &format!("{}, gpu = 1, {}, variable GGML_CUDA_FA_STAGE_MAX_MB unset", each_path(), each_path()));
+        .play(&[], &format!("{}, gpu = 1, {}, variable GGML_CUDA_FA_STAGE_MAX_MB unset", each_kernel(), each_kernel()));
     played
         .ran("0001", 0)
         .says_once("off on gfx1201: auto needs every GPU to be a gfx1201")
@@ -222,6 +255,20 @@ fn thresholds_leave_other_sizes_to_stock() {
     );
     let lowered = [("GGML_CUDA_FA_BAND_SPLIT_MIN_KV", "0"), ("GGML_CUDA_MMVK_EXT", "3"), ("GGML_CUDA_MMVK", "3")];
     Machine::rdna4().play(&lowered, "attention 16 20 f16, matmul 4 IQ4_XS").ran("0009", 1).ran("0006", 1);
+}
+
+#[test]
+fn attention_that_only_the_cpu_takes_is_declined_with_its_reason() {
+    let oddities = ["q4_0", "two_types", "two_sizes", "size_96", "alibi", "softcap"];
+    for (id, tokens) in [("0002", 32), ("0009", 4)] {
+        let steps = oddities.map(|oddity| format!("odd_attention {tokens} {oddity}")).join(", ");
+        let played = Machine::rdna4().play(&[], &format!("{steps}, launches is 0"));
+        played
+            .declined(id, "kv_type", 2)
+            .declined(id, "head_size", 2)
+            .declined(id, "alibi", 1)
+            .declined(id, "softcap", 1);
+    }
 }
 
 #[test]

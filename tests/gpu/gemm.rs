@@ -11,8 +11,8 @@ use lf_oracle::matmul::{Weights, random_values, type_id};
 use crate::host::{Shim, TARGETS, bits, ggml};
 use crate::mmvk::{error_of, exact, nodes};
 
-/// The last two go through the base's dequantizer.
-const TYPES: [WeightType; 7] = [Q4_K, Q5_K, Q6_K, Q8_0, IQ4_XS, Q4_0, IQ4_NL];
+/// Q4_0 goes through the base's dequantizer.
+const TYPES: [WeightType; 7] = [Q4_K, Q5_K, Q6_K, Q8_0, IQ4_XS, IQ4_NL, Q4_0];
 
 const F16: Plan = Plan { chunk_rows: 4096, keep: 0, is_fp8: false, is_direct: true, compares_conversions: false };
 const FP8: Plan = Plan { is_fp8: true, ..F16 };
@@ -72,7 +72,7 @@ fn random_groups_match_the_reference() {
 fn direct_conversion_gives_the_dequantizers_bytes() {
     for target in TARGETS {
         let (shim, mut random) = (target.shim(), Rng::with_seed(2));
-        for (kind, plan) in TYPES[..5].iter().flat_map(|kind| [(*kind, F16), (*kind, Plan { keep: 16, ..FP8 })]) {
+        for (kind, plan) in TYPES[..6].iter().flat_map(|kind| [(*kind, F16), (*kind, Plan { keep: 16, ..FP8 })]) {
             let (weights, input) = (Weights::random(&mut random, kind, 48, 512), identity(512));
             shim.set("dequantized", 0);
             let direct = k1(&shim, plan, &weights, &input);

@@ -147,7 +147,7 @@ impl Shim {
         unsafe { *self.place_of(name) = value }
     }
 
-    /// Runs a path on results that hold only NaN, with no first-use check to cover for it. The error is a decline's reason.
+    /// Runs a kernel on results that hold only NaN, with no first-use check to cover for it. The error is a decline's reason.
     pub fn run(&self, path: &CStr, nodes: &[*mut ggml_tensor], plan: Plan) -> Result<(), &'static str> {
         let work = Work { path: path.as_ptr(), nodes: nodes.as_ptr().cast(), n_nodes: nodes.len() as i32, plan };
         unsafe {
@@ -156,10 +156,12 @@ impl Shim {
         }
     }
 
-    /// Runs the nodes as the hooked backend does.
-    pub fn compute(&self, nodes: &[*mut ggml_tensor]) {
+    /// Runs the nodes as the hooked backend does, and gives the order that it chose.
+    pub fn compute(&self, nodes: &[*mut ggml_tensor]) -> Vec<*mut ggml_tensor> {
         let compute = unsafe { self.function::<extern "C" fn(*mut *mut ggml_tensor, i32)>("shim_compute") };
-        compute(nodes.to_vec().as_mut_ptr(), nodes.len() as i32);
+        let mut ordered = nodes.to_vec();
+        compute(ordered.as_mut_ptr(), nodes.len() as i32);
+        ordered
     }
 }
 

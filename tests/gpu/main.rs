@@ -2,8 +2,10 @@
 #![cfg(target_arch = "x86_64")]
 
 mod attention;
+mod faults;
 mod first_use;
 mod gemm;
+mod graphs;
 mod host;
 mod mmvk;
 mod model;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::host::Target;
 use crate::support::server::{Env, Server};
-use crate::support::{Run, command, model, patched, scratch, tree};
+use crate::support::{Run, checkout, command, model, patched, scratch, tree};
 
 fn on_the_shim(program: &str, model: &str, home: &Path, switches: Env) -> Command {
     let mut command = command(patched().join(program));
@@ -58,22 +58,44 @@ impl Divergences {
     }
 }
 
+const Q8_CACHE: [&str; 4] = ["-ctk", "q8_0", "-ctv", "q8_0"];
+const M4: Env = &[("GGML_LF_MXFP4_DIRECT", "blaslt"), ("GGML_LF_KQ_BLAS_FP8_KEEP", "64")];
+
+/// Fails if `kld` is more times the floor than the manifest in `folder` allows.
+#[track_caller]
+fn assert_within_budget(folder: &str, kld: f64, floor: f64) {
+    let manifest = std::fs::read_to_string(checkout(&format!("patches/{folder}/patch.toml"))).unwrap();
+    let budget = manifest.lines().find_map(|line| line.strip_prefix("gpu_kld_budget = ")).unwrap();
+    let budget: f64 = budget.trim().parse().unwrap();
+    assert!(floor > 0.0 && kld <= budget * floor, "{folder}: {kld:.2e} is over {budget} times {floor:.2e}");
+}
+
 #[test]
-fn keep_removes_two_fifths_of_what_fp8_adds() {
+fn k1_and_f8_keep_their_budgets_and_keep_removes_two_fifths_of_what_fp8_adds() {
     let kld = Divergences::of("smollm2-135m");
+    let floor = kld.with(&[], &[], &["-fa", "off"]);
     let (f16, fp8, kept) = (kld.k1("f16", "0"), kld.k1("fp8", "0"), kld.k1("fp8", "64"));
     assert!(f16 < kept && kept - f16 <= 0.6 * (fp8 - f16), "f16 {f16}, fp8 {fp8}, with KEEP {kept}");
+    assert!(f16 <= 1.5 * floor, "f16 {f16} is above the floor, {floor}");
+    assert_within_budget("0001-prefill-gemm", kept, floor);
+    let f8 = kld.with(&[("GGML_LF_FA_FP8", "1")], &["0002"], &Q8_CACHE);
+    assert_within_budget("0002-prefill-attention", f8, floor);
+}
+
+#[test]
+fn m4_keeps_its_budget() {
+    let kld = Divergences::of("smollm2-135m:MXFP4");
+    assert_within_budget("0003-mxfp4-prefill", kld.with(M4, &["0003"], &[]), kld.with(&[], &[], &["-fa", "off"]));
 }
 
 #[test]
 #[ignore = "prints the figures of docs/gpu.md: cargo test --test gpu -- --ignored --nocapture figures"]
 fn figures() {
-    const Q8_CACHE: [&str; 4] = ["-ctk", "q8_0", "-ctv", "q8_0"];
     let kld = Divergences::of(&std::env::var("MODEL").unwrap_or("smollm2-135m".into()));
     let floors = [kld.with(&[], &[], &["-fa", "off"]), kld.with(&[], &[], &Q8_CACHE)];
     assert!(floors.iter().all(|floor| *floor > 0.0));
     if kld.model.contains("MXFP4") {
-        kld.with(&[("GGML_LF_MXFP4_DIRECT", "blaslt"), ("GGML_LF_KQ_BLAS_FP8_KEEP", "64")], &["0003"], &[]);
+        kld.with(M4, &["0003"], &[]);
     } else {
         _ = (kld.k1("f16", "0"), kld.k1("fp8", "0"), kld.k1("fp8", "64"));
         kld.with(&[("GGML_LF_FA_FP8", "1")], &["0002"], &Q8_CACHE);

@@ -6,6 +6,7 @@ mod commands;
 mod deploying;
 mod faults;
 mod forks;
+mod gpus;
 mod guard;
 mod hybrid;
 mod launching;

@@ -79,7 +79,8 @@ impl Queue {
             let (cursor, run) = (&(*self.cursors.add(owner)).0, share(count, owner, team.size));
             std::iter::from_fn(move || {
                 // A plain read first leaves a finished thread's cache line shared.
-                let taken = (cursor.load(Ordering::Relaxed) < run.len()).then(|| cursor.fetch_add(1, Ordering::Relaxed));
+                let taken =
+                    (cursor.load(Ordering::Relaxed) < run.len()).then(|| cursor.fetch_add(1, Ordering::Relaxed));
                 Some(run.start + taken?).filter(|item| *item < run.end)
             })
         })

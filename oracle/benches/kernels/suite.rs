@@ -87,7 +87,15 @@ impl Suite {
             product_limit: self.limits.int8,
             bytes: (rows * kind.row_bytes(COLUMNS)) as f64,
         };
-        let ours = |repeats| drop(matmul::ours(Isa::choose("auto").expect("this CPU has kernels"), &[&data.1], &data.2, threads, repeats));
+        let ours = |repeats| {
+            drop(matmul::ours(
+                Isa::choose("auto").expect("this CPU has kernels"),
+                &[&data.1],
+                &data.2,
+                threads,
+                repeats,
+            ))
+        };
         self.pair(&format!("matmul/{kind:?}/{tokens}"), &cost, &|| data.0.borrow_mut().compute(threads), &ours);
     }
 

@@ -46,6 +46,7 @@ pub struct Driver<'a> {
     ninja: PathBuf,
     jobs: usize,
     log: Option<File>,
+    backend: Backend,
 }
 
 impl<'a> Driver<'a> {
@@ -56,7 +57,7 @@ impl<'a> Driver<'a> {
             tool.find()?;
         }
         let jobs = options.jobs.unwrap_or_else(|| jobs::default_count(options.backend));
-        Ok(Self { folder, lock, cmake: CMAKE.find()?, ninja: NINJA.find()?, jobs, log: None })
+        Ok(Self { folder, lock, cmake: CMAKE.find()?, ninja: NINJA.find()?, jobs, log: None, backend: options.backend })
     }
 
     pub fn configure(&mut self, arguments: &[String]) -> Result<()> {
@@ -105,6 +106,7 @@ impl<'a> Driver<'a> {
         command.env("CCACHE_BASEDIR", self.folder).env("CCACHE_NOHASHDIR", "1");
         // The base asks git for its version, and must not find a repository above the tree.
         command.env("GIT_CEILING_DIRECTORIES", self.folder);
+        command.envs(crate::toolkits::environment(self.backend));
         let mut child = process::end_with_parent(&mut command).spawn().at("run", &program)?;
         drop(command);
         let mut progress = Progress::new(doing, "{pos}/{len}");

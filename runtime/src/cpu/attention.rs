@@ -28,7 +28,8 @@ pub(super) fn work_size(cpu: Cpu, threads: usize, node: &ggml_tensor) -> usize {
 
 /// Why the patches would leave the node to stock, if one of them would explain that.
 pub(super) fn foresee(cpu: Cpu, node: &ggml_tensor) -> Option<Decline> {
-    let outcomes: Option<Vec<_>> = patches(|code| code.cpu_attention).map(|(_, rule)| prepare(cpu, rule, node).err()).collect();
+    let outcomes: Option<Vec<_>> =
+        patches(|code| code.cpu_attention).map(|(_, rule)| prepare(cpu, rule, node).err()).collect();
     outcomes?.into_iter().find(|decline| decline.explanation.is_some())
 }
 
@@ -40,9 +41,10 @@ pub(super) fn lacks_positions(cpu: Cpu, node: &ggml_tensor) -> bool {
 
 pub(super) unsafe fn compute(cpu: Cpu, params: &ggml_compute_params, node: &ggml_tensor) -> bool {
     // Hidden cells count too, since only the mask's values tell them apart.
-    let work = node.source(0).zip(Call::of(node).ok()).map_or(0, |(q, call)| {
-        (q.size(0) + node.size(0)) * node.size(1) * node.size(2) * node.size(3) * call.columns
-    });
+    let work = node
+        .source(0)
+        .zip(Call::of(node).ok())
+        .map_or(0, |(q, call)| (q.size(0) + node.size(0)) * node.size(1) * node.size(2) * node.size(3) * call.columns);
     first_to_compute(params, patches(|code| code.cpu_attention), work as u64, |rule| {
         let (kernel, problem, split) = prepare(cpu, rule, node)?;
         if kernel.work_size(&problem, split, params.nth as usize) > params.wsize {

@@ -8,6 +8,7 @@ use lf_kernels::{Isa, Team};
 use lf_switches::{CPU_ISA, Settings};
 use once_cell::sync::{Lazy, OnceCell};
 
+use crate::graph::TENSOR_LAYOUT;
 use crate::nodes::foreign;
 use crate::{log, settings};
 
@@ -16,7 +17,8 @@ use crate::{log, settings};
 #[derive(Clone, Copy)]
 pub struct Host {
     size: usize,
-    layout: [usize; 12],
+    tensor_layout: [usize; 9],
+    layout: [usize; 4],
     pub(super) mul_mat: ggml_op,
     pub(super) mul_mat_id: ggml_op,
     pub(super) flash_attn_ext: ggml_op,
@@ -29,19 +31,11 @@ pub struct Host {
 }
 
 /// In the order of `GGML_LF_LAYOUT` in `ggml-lf-layout.h`.
-const LAYOUT: [usize; 12] = [
-    size_of::<ggml_tensor>(),
-    offset_of!(ggml_tensor, ne),
-    offset_of!(ggml_tensor, op),
-    offset_of!(ggml_tensor, flags),
-    offset_of!(ggml_tensor, src),
-    offset_of!(ggml_tensor, data),
-    offset_of!(ggml_tensor, extra),
+const LAYOUT: [usize; 4] = [
     size_of::<ggml_compute_params>(),
     offset_of!(ggml_compute_params, wdata),
     offset_of!(ggml_compute_params, threadpool),
     offset_of!(ggml_compute_params, use_ref),
-    ggml_sys::GGML_TENSOR_FLAG_COMPUTE as usize,
 ];
 
 /// With the name of each op. `Some(None)` once a ggml with other layouts has attached.
@@ -64,7 +58,8 @@ pub(crate) unsafe fn attach(host: *const Host) {
         let name = |op| unsafe { CStr::from_ptr((host.op_name)(op)) }.to_string_lossy().into_owned();
         (host, (0..host.op_count).map(name).collect())
     };
-    if HOST.get_or_init(|| host.filter(|host| host.layout == LAYOUT).map(learn)).is_none() {
+    let matches = |host: &Host| (host.tensor_layout, host.layout) == (TENSOR_LAYOUT, LAYOUT);
+    if HOST.get_or_init(|| host.filter(matches).map(learn)).is_none() {
         log("error: libggml-lf does not match this ggml, so no CPU kernel runs; build both from one tree");
     }
 }
@@ -103,6 +98,11 @@ impl Cpu {
     pub(super) fn with_team<T>(self, params: &ggml_compute_params, run: impl FnOnce(&Team<'_>) -> T) -> T {
         // SAFETY: every thread of the pool runs the same kernel, so all of them reach each barrier.
         let barrier = || unsafe { (self.host.barrier)(params.threadpool) };
-        run(&Team { index: params.ith as usize, size: params.nth as usize, work: params.wdata.cast(), barrier: &barrier })
+        run(&Team {
+            index: params.ith as usize,
+            size: params.nth as usize,
+            work: params.wdata.cast(),
+            barrier: &barrier,
+        })
     }
 }

@@ -188,7 +188,9 @@ fn member_of(&Product { node, weights, rows, columns, .. }: &Product<'_>) -> Res
         return Err(NOT_DENSE);
     }
     let is_readable = kind.takes(layout, rows, columns) && weights.is_packed(kind.row_bytes(columns));
-    is_readable.then_some(Member { weights: weights.data.cast(), kind, layout, rows, out: node.data.cast() }).ok_or(LAYOUT)
+    is_readable
+        .then_some(Member { weights: weights.data.cast(), kind, layout, rows, out: node.data.cast() })
+        .ok_or(LAYOUT)
 }
 
 fn input_of(&Product { node, weights, input, rows, columns, .. }: &Product<'_>) -> Result<Input, Decline> {

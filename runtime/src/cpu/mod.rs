@@ -76,7 +76,9 @@ pub(crate) fn order_graph(nodes: &mut [&ggml_tensor]) {
     if patches(|code| code.cpu_matmul).any(|(_, rules)| (rules.groups)()) {
         graph::gather_matmuls(nodes, cpu.host.mul_mat);
     }
-    if patches(|code| code.cpu_attention).next().is_some() && nodes.iter().any(|node| node.op == cpu.host.flash_attn_ext) {
+    if patches(|code| code.cpu_attention).next().is_some()
+        && nodes.iter().any(|node| node.op == cpu.host.flash_attn_ext)
+    {
         positions::want();
     }
     coverage::review(cpu, nodes);

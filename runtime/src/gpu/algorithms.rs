@@ -5,14 +5,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Once;
 
-use serde_json::Value;
-
-use super::check::{LEAST_GAIN, race};
 use super::gemm_switches::{ALGOS, FP8_ALGOS, LOG, TABLE_PREFIX};
 use super::saved::{self, Saved};
+use super::timing::{LEAST_GAIN, race};
 use crate::{log, settings};
 
-/// `GGML_LF_GPU_ALGORITHMS`
+/// The most of the library's algorithms that are timed.
 pub const CANDIDATES: u8 = 16;
 /// Only a batch that is a multiple of this is timed. A prompt's ragged end has a new shape each time.
 const FULL_BATCH: u32 = 128;
@@ -106,17 +104,17 @@ impl Tables {
     }
 
     fn saved(&self, kind: &str) -> Option<Table> {
-        let tables = self.file.read::<_, BTreeMap<_, _>>(|entry| self.own(entry.as_str()?));
-        tables.map_err(|problem| warn_once(&problem)).ok()?.remove(kind)
+        let text: String = self.file.read().map_err(|problem| warn_once(&problem)).ok()?.remove(kind)?;
+        self.own(&text).ok_or_else(|| warn_once(&self.file.problem("is damaged"))).ok()
     }
 
     fn save(&self, kind: &str, shape: Shape, place: u8) {
-        let with_shape = |entry: Option<&Value>| {
-            let earlier = entry.and_then(|entry| self.own(entry.as_str()?));
+        let with_shape = |entry: Option<&String>| {
+            let earlier = entry.and_then(|entry| self.own(entry));
             let mut table = earlier.unwrap_or(Table { owner: self.owner, places: BTreeMap::new() });
             table.places.insert(shape, place);
             log(format_args!("{kind} GEMM algorithms: {table}"));
-            Value::from(table.to_string())
+            table.to_string()
         };
         self.file.update(kind, with_shape).unwrap_or_else(|problem| warn_once(&problem));
     }

@@ -6,8 +6,12 @@ use ggml_sys::ggml_tensor;
 use lf_switches::Settings;
 use once_cell::sync::Lazy;
 
+use super::abi::Plan;
+use super::compare::Tolerance;
 use super::gemm_switches::{CHECK, CHUNK_MB, DIRECT, FP8_KEEP};
-use super::{Offer, Path, Plan, Route, Tolerance};
+use super::request::Request;
+use super::rules::{Launch, Route};
+use super::variant::Tokens;
 use crate::graph::Tensor;
 use crate::nodes::matmul::Product;
 use crate::{Decline, settings};
@@ -61,38 +65,32 @@ pub struct Gemm {
 }
 
 impl Gemm {
-    pub fn path(
+    pub fn launch(
         &self,
-        offer: &Offer<'_>,
+        request: &Request<'_>,
         takes: impl Fn(&Product<'_>) -> Result<(), Decline>,
-    ) -> Result<Path, Decline> {
+    ) -> Result<Launch, Decline> {
         const ROWS: Decline =
             Decline::because("rows", "the GEMM libraries take weights whose rows are a multiple of 16");
-        let takes = |product: &Product<'_>| {
-            takes(product).and(if product.rows.is_multiple_of(16) { Ok(()) } else { Err(ROWS) })
+        let takes = |product: &Product<'_>| match takes(product) {
+            Ok(()) if self.is_fp8 && is_recurrent_gate(product.weights) => Err(Decline::routine("gate")),
+            Ok(()) if !product.rows.is_multiple_of(16) => Err(ROWS),
+            outcome => outcome,
         };
-        let group = offer.matmuls(takes, |_, _| self.shares_input)?;
-        let is_fp8 = self.is_fp8 && !makes_logits(group[0].weights);
+        let group = request.matmuls(takes, |_, _| self.shares_input)?;
+        let is_fp8 = self.is_fp8 && !group.iter().any(|product| makes_logits(product.weights));
         let plan = OPTIONS.plan(is_fp8, group[0].columns);
-        let variant = format!(
-            "{}, tokens to {}, {}, keep {}, chunks of {}{}",
-            offer.describe(&group),
-            group[0].tokens.next_power_of_two(),
-            if is_fp8 { "fp8" } else { "f16" },
-            plan.keep,
-            plan.chunk_rows,
-            if plan.is_direct && !plan.compares_conversions { "" } else { ", dequantized" },
-        );
+        let variant = request.variant(&group, Tokens::UpTo(group[0].tokens.next_power_of_two()), Some(plan));
         let tolerance = if is_fp8 { Tolerance::FP8 } else { Tolerance::FINE };
-        Ok(Path {
-            route: Route::Kernel(self.kernel),
-            nodes: group.len(),
-            plan,
-            variant,
-            tolerance,
-            is_wanted: self.is_wanted,
-        })
+        let launch = Launch::new(Route::Kernel(self.kernel), variant, tolerance, self.is_wanted);
+        Ok(Launch { nodes: group.len(), plan, ..launch })
     }
+}
+
+/// DeltaNet's alpha and beta decide how much of its state a head keeps, so their errors add up over the tokens. They are too
+/// small to gain from fp8.
+fn is_recurrent_gate(weights: &ggml_tensor) -> bool {
+    weights.name().split('.').any(|part| ["ssm_alpha", "ssm_beta", "ssm_beta_alpha", "ssm_ba"].contains(&part))
 }
 
 /// No later layer averages the output matrix's rounding away, so it stays in f16. A copy's name has more parts around `#`.

@@ -1,12 +1,14 @@
-//! The files in which a GPU's verdicts and algorithm tables outlast the process.
+//! The files in which a GPU's check results and algorithm tables outlast the process.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use serde_json::{Map, Value, json};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 const FORMAT: u64 = 1;
 
@@ -34,6 +36,20 @@ pub fn build_of(backend_code: *const c_void) -> String {
     [backend_code, build_of as *const c_void].map(|code| stamp(code).unwrap_or_default()).join(" ")
 }
 
+#[derive(Serialize, Deserialize)]
+struct File<T> {
+    entries: BTreeMap<String, T>,
+    #[serde(rename = "for")]
+    subject: String,
+    format: u64,
+}
+
+/// What every format has.
+#[derive(Deserialize)]
+struct Versioned {
+    format: u64,
+}
+
 /// A JSON file of named entries, which hold for what its `subject` describes.
 pub struct Saved {
     pub path: PathBuf,
@@ -45,20 +61,16 @@ impl Saved {
         Self { path: folder.join(format!("{kind}-{:08x}.json", short_hash(&subject))), subject }
     }
 
-    /// The entries, each as `parse` reads it, or why the file cannot be used. A file that is not there has none.
-    pub fn read<T, Entries: FromIterator<(String, T)>>(
-        &self,
-        parse: impl Fn(&Value) -> Option<T>,
-    ) -> Result<Entries, String> {
-        let entries = self.entries()?.into_iter().map(|(name, value)| Some((name, parse(&value)?)));
-        entries.collect::<Option<_>>().ok_or_else(|| self.problem("is damaged"))
-    }
-
     /// Changes one entry, and keeps those that other processes have saved.
-    pub fn update(&self, name: &str, change: impl FnOnce(Option<&Value>) -> Value) -> Result<(), String> {
-        let mut entries = self.entries()?;
+    pub fn update<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        change: impl FnOnce(Option<&T>) -> T,
+    ) -> Result<(), String> {
+        let mut entries = self.read()?;
         entries.insert(name.to_owned(), change(entries.get(name)));
-        let text = format!("{:#}\n", json!({"format": FORMAT, "for": self.subject, "entries": entries}));
+        let file = File { entries, subject: self.subject.clone(), format: FORMAT };
+        let text = serde_json::to_string_pretty(&file).expect("its keys are strings") + "\n";
         let draft = self.path.with_extension(format!("{}-{:?}", std::process::id(), std::thread::current().id()));
         (fs::create_dir_all(self.path.with_file_name("")))
             .and_then(|()| fs::write(&draft, text))
@@ -66,26 +78,24 @@ impl Saved {
             .map_err(|error| self.problem(&format!("cannot be written: {error}")))
     }
 
-    fn entries(&self) -> Result<Map<String, Value>, String> {
+    /// The entries, or why the file cannot be used. A file that is not there has none.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<BTreeMap<String, T>, String> {
         let text = match fs::read_to_string(&self.path) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                return Ok(Map::new());
+                return Ok(BTreeMap::new());
             }
             read => read.map_err(|error| self.problem(&format!("cannot be read: {error}")))?,
         };
-        let mut file: Map<String, Value> =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
-        match (file.remove("entries"), file.get("format").and_then(Value::as_u64)) {
-            (_, Some(format)) if format > FORMAT => Err(self.problem("is from a newer release")),
-            (Some(Value::Object(entries)), Some(FORMAT)) if file.get("for") == Some(&json!(self.subject)) => {
-                Ok(entries)
-            }
-            (Some(Value::Object(_)), Some(FORMAT)) => Err(self.problem("is for another GPU, driver or build")),
+        let text = text.trim_start_matches('\u{feff}');
+        match (serde_json::from_str::<Versioned>(text).map(|file| file.format), serde_json::from_str::<File<T>>(text)) {
+            (Ok(format), _) if format > FORMAT => Err(self.problem("is from a newer release")),
+            (Ok(FORMAT), Ok(file)) if file.subject == self.subject => Ok(file.entries),
+            (Ok(FORMAT), Ok(_)) => Err(self.problem("is for another GPU, driver or build")),
             _ => Err(self.problem("is damaged")),
         }
     }
 
-    fn problem(&self, what: &str) -> String {
+    pub fn problem(&self, what: &str) -> String {
         format!("{} {what}", self.path.display())
     }
 }

@@ -99,7 +99,7 @@ impl Launch<'_> {
         let mut gpus = if uses_gpu { hardware::visible_gpus() } else { Vec::new() };
         gpus.retain(|gpu| hardware::backend_of(gpu) == backend);
         let device = if gpus.is_empty() { Device::Cpu } else { Device::Gpu };
-        let machine = Machine { gpus, drafts: false };
+        let machine = Machine { gpus: lf_switches::Gpu::working(gpus), drafts: false };
         let has_graph_room = self.runs(GRAPH_ROOM, &machine, Device::Host);
         let mut wanted = Vec::new();
         for patch in self.series.numbered().iter().filter(|patch| self.runs(patch.id(), &machine, device)) {

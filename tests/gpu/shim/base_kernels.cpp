@@ -7,7 +7,10 @@
 constexpr int ggml_cuda_get_physical_warp_size() { return WARP_SIZE; }
 inline void   ggml_cuda_pdl_sync() {}
 
-template <typename T> T ggml_cuda_shfl_xor(T value, int distance, int) { return shim::shuffle_xor(value, distance); }
+template <typename T>
+T ggml_cuda_shfl_xor(T value, int distance, int) {
+    return shim::shuffle_xor(value, distance);
+}
 
 template <int WIDTH>
 float warp_reduce_sum(float value) {
@@ -50,7 +53,8 @@ SHIM_EXPORT int32_t shim_base_argmax(const float * row, int64_t columns, int thr
 #pragma GCC diagnostic ignored "-Wnarrowing"
 #include "mma.tiles"
 
-// Multiplies a[16][32] by the transpose of b[16][32] on the shim's int8 instruction, with each element where mma.cuh puts it.
+// Multiplies a[16][32] by the transpose of b[16][32] on the shim's int8 instruction, with each element where mma.cuh
+// puts it.
 SHIM_EXPORT void shim_base_tiles_multiply(const int * a, const int * b, int * out) {
     shim::run_grid(1, WARP_SIZE, [&] {
         // The f16 tile is the one that says where an operand's 32-bit words lie.
@@ -63,12 +67,12 @@ SHIM_EXPORT void shim_base_tiles_multiply(const int * a, const int * b, int * ou
         };
         const auto left = words(tile<16, 8, half2>{}, a);
 #if defined(GGML_USE_HIP)
-        using pair = std::array<uint32_t, 2>;
+        using pair               = std::array<uint32_t, 2>;
         const auto         right = words(tile<16, 8, half2>{}, b);
         std::array<int, 8> sums  = {};
         for (int i : { 0, 2 }) {
             sums = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(
-                true, pair{ left[i], left[i + 1] }, true, pair{ right[i], right[i + 1] }, sums, false);
+                    true, pair{ left[i], left[i + 1] }, true, pair{ right[i], right[i + 1] }, sums, false);
         }
         // The base's result is the transpose of its operands' tile.
         for (int l = 0; l < 8; l++) {

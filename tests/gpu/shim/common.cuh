@@ -22,7 +22,8 @@
 #define __host__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-#define __shared__ static
+// Nothing else in the shim is thread-local, so wave.cpp can find all shared memory and poison it.
+#define __shared__ static thread_local
 // Older compilers lack the type, and the kernels only pass its bits along.
 #define _Float16 uint16_t
 
@@ -35,8 +36,12 @@ inline void __trap() { GGML_ABORT("the kernel trapped"); }
 inline void atomicMax(uint32_t * to, uint32_t value) { *to = std::max(*to, value); }
 inline void atomicAdd(uint32_t * to, uint32_t value) { *to += value; }
 
-struct half  { uint16_t bits; };
-struct half2 { uint16_t low, high; };
+struct half {
+    uint16_t bits;
+};
+struct half2 {
+    uint16_t low, high;
+};
 
 inline half  __ushort_as_half(uint16_t bits) { return { bits }; }
 inline float __half2float(half number) { return _cvtsh_ss(number.bits); }
@@ -58,14 +63,19 @@ using cudaEvent_t  = float *;
 
 enum cudaError_t { cudaSuccess, cudaFailure };
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
-enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
+enum cudaMemcpyKind { cudaMemcpyDeviceToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToDevice };
 
 #define CUDA_CHECK(call) GGML_ASSERT((call) == cudaSuccess)
 
 inline cudaError_t unless_capturing() { return shim::value("capturing") ? cudaFailure : cudaSuccess; }
 
-inline cudaError_t cudaGetLastError() { return std::exchange(shim::value("last error"), 0) ? cudaFailure : cudaSuccess; }
-inline cudaError_t cudaDriverGetVersion(int * version) { *version = shim::value("driver"); return cudaSuccess; }
+inline cudaError_t cudaGetLastError() {
+    return std::exchange(shim::value("last error"), 0) ? cudaFailure : cudaSuccess;
+}
+inline cudaError_t cudaDriverGetVersion(int * version) {
+    *version = shim::value("driver");
+    return cudaSuccess;
+}
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return unless_capturing(); }
 inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus * status) {
     *status = shim::value("capturing") ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
@@ -76,15 +86,34 @@ inline cudaError_t cudaMemGetInfo(size_t * free, size_t * total) {
     return cudaSuccess;
 }
 // Only the filler for the cache comes from here, and the host has no use for that.
-inline cudaError_t cudaMalloc(void **, size_t) { shim::value("last error") = 1; return cudaFailure; }
+inline cudaError_t cudaMalloc(void **, size_t) {
+    shim::value("last error") = 1;
+    return cudaFailure;
+}
 inline cudaError_t cudaFree(void *) { return unless_capturing(); }
-inline cudaError_t cudaMemsetAsync(void * to, int byte, size_t bytes, cudaStream_t) { memset(to, byte, bytes); return cudaSuccess; }
+inline cudaError_t cudaMemsetAsync(void * to, int byte, size_t bytes, cudaStream_t) {
+    memset(to, byte, bytes);
+    return cudaSuccess;
+}
 inline cudaError_t cudaMemcpyAsync(void * to, const void * from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
     memcpy(to, from, bytes);
     return unless_capturing();
 }
-inline cudaError_t cudaEventCreate(cudaEvent_t * event) { *event = new float; return cudaSuccess; }
-inline cudaError_t cudaEventDestroy(cudaEvent_t event) { delete event; return cudaSuccess; }
+inline cudaError_t cudaMemcpy2DAsync(void * to, size_t to_step, const void * from, size_t from_step, size_t bytes,
+        size_t rows, cudaMemcpyKind, cudaStream_t) {
+    for (size_t row = 0; row < rows && !shim::is_timing; row++) {
+        memcpy(static_cast<char *>(to) + row * to_step, static_cast<const char *>(from) + row * from_step, bytes);
+    }
+    return cudaSuccess;
+}
+inline cudaError_t cudaEventCreate(cudaEvent_t * event) {
+    *event = new float;
+    return cudaSuccess;
+}
+inline cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    delete event;
+    return cudaSuccess;
+}
 inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return unless_capturing(); }
 inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t) {
     shim::is_timing = !shim::is_timing;
@@ -92,12 +121,17 @@ inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t) {
     *event = shim::clock_ms;
     return cudaSuccess;
 }
-inline cudaError_t cudaEventElapsedTime(float * ms, cudaEvent_t start, cudaEvent_t end) { *ms = *end - *start; return cudaSuccess; }
+inline cudaError_t cudaEventElapsedTime(float * ms, cudaEvent_t start, cudaEvent_t end) {
+    *ms = *end - *start;
+    return cudaSuccess;
+}
 
 // The backend.
 
 struct ggml_cuda_device_info {
-    struct device { int cc, nsm, warp_size; };
+    struct device {
+        int cc, nsm, warp_size;
+    };
     int                 device_count;
     std::vector<device> devices;
 };
@@ -115,12 +149,12 @@ struct ggml_cuda_pool {};
 template <typename T>
 class ggml_cuda_pool_alloc {
     static constexpr size_t OFFSET = 128, GUARD = 4096;
-    char * start = nullptr;
-    size_t bytes = 0;
+    char *                  start = nullptr;
+    size_t                  bytes = 0;
 
 public:
     T * alloc(ggml_cuda_pool &, size_t count) {
-        GGML_ASSERT(!shim::value("full memory") && "the pool cannot grow");
+        GGML_ASSERT((!shim::value("full memory") || count * sizeof(T) < 1 << 20) && "the pool cannot grow");
         bytes = OFFSET + count * sizeof(T) + GUARD;
         start = static_cast<char *>(aligned_alloc(256, (bytes + 255) / 256 * 256));
         // Whole, a GEMM's workspace would take most of a test's time.
@@ -131,6 +165,7 @@ public:
 
     ~ggml_cuda_pool_alloc() {
         GGML_ASSERT(!start || std::all_of(start + bytes - GUARD, start + bytes, [](char byte) { return byte == -1; }));
+        shim::forget_gaps(start, start + bytes);
         free(start);
     }
 };

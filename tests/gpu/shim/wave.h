@@ -1,6 +1,7 @@
 // A GPU on one host thread: each lane is a fiber, and a wave's 32 lanes meet at each shuffle and matrix instruction.
 //
-// A wave runs as far as it can before the next one starts, so a missing barrier gives a wrong result.
+// A wave runs as far as it can before the next one starts, so a missing barrier gives a wrong result. Blocks and waves
+// run in a shuffled order, and a block's shared memory starts as NaNs.
 #pragma once
 
 #include <cstdint>

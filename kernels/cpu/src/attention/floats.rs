@@ -96,7 +96,11 @@ impl Panel {
                     query[row] = Floats::load(queries[row].add(at));
                 }
                 for cell in 0..4 {
-                    let key = if F16 { Floats::load_f16(four[cell].add(2 * at)) } else { Floats::load(four[cell].add(4 * at).cast()) };
+                    let key = if F16 {
+                        Floats::load_f16(four[cell].add(2 * at))
+                    } else {
+                        Floats::load(four[cell].add(4 * at).cast())
+                    };
                     for row in 0..R {
                         sums[row][cell] = key.mul_add(query[row], sums[row][cell]);
                     }
@@ -143,11 +147,16 @@ impl Panel {
 
     /// `N` sixteens of dimensions from `at`.
     #[inline(always)]
-    unsafe fn add_dimensions<S: Simd, const R: usize, const N: usize, const F16: bool>(&self, task: &Values<'_>, at: usize) {
+    unsafe fn add_dimensions<S: Simd, const R: usize, const N: usize, const F16: bool>(
+        &self,
+        task: &Values<'_>,
+        at: usize,
+    ) {
         let (rows, fades, mut sums) = (&task.rows[..R], &task.fades[..R], [[S::splat(0.0); N]; R]);
         for row in 0..R {
             for part in 0..N {
-                sums[row][part] = S::mul(S::load(rows[row].state.values().add(at + part * LANES)), S::splat(fades[row]));
+                sums[row][part] =
+                    S::mul(S::load(rows[row].state.values().add(at + part * LANES)), S::splat(fades[row]));
             }
         }
         for first in task.cells.clone().step_by(4) {

@@ -54,7 +54,11 @@ pub unsafe fn restore_order(values: *const f32, size: usize, out: *mut f32) {
 
 /// For each row, the sums over `count` steps of its pair of 16-bit factors times each lane's pair.
 #[inline(always)]
-unsafe fn dot<S: Simd, const R: usize>(steps: *const Lanes<u32>, count: usize, factors: [*const i32; R]) -> [S::Ints; R] {
+unsafe fn dot<S: Simd, const R: usize>(
+    steps: *const Lanes<u32>,
+    count: usize,
+    factors: [*const i32; R],
+) -> [S::Ints; R] {
     let mut sums = [S::splat_int(0); R];
     for first in (0..count).step_by(4) {
         for step in first..first + 4 {
@@ -98,9 +102,13 @@ impl Panel {
         for (block, values) in query.as_chunks::<32>().0.iter().enumerate() {
             // Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits.
             let codes = values.map(|value| (value * factor + 12_582_912.0).to_bits() as i16);
-            packed.add(32 * block).cast::<[i16; 32]>().write(std::array::from_fn(|at| codes[at / 4 * 4 + [0, 2, 1, 3][at % 4]]));
+            packed
+                .add(32 * block)
+                .cast::<[i16; 32]>()
+                .write(std::array::from_fn(|at| codes[at / 4 * 4 + [0, 2, 1, 3][at % 4]]));
             if self.reader.has_mins {
-                *packed.add(query.len()).cast::<f32>().add(block) = codes.iter().map(|code| i32::from(*code)).sum::<i32>() as f32;
+                *packed.add(query.len()).cast::<f32>().add(block) =
+                    codes.iter().map(|code| i32::from(*code)).sum::<i32>() as f32;
             }
         }
         largest / LARGEST
@@ -198,7 +206,11 @@ impl Panel {
                 let at = scores.add(index).cast::<f32>().add(first);
                 let mut sums = S::load(at);
                 for block in 0..blocks {
-                    sums = S::mul_add(S::load((*mins.add(block)).as_ptr().add(first)), S::splat(*query_sums.add(block)), sums);
+                    sums = S::mul_add(
+                        S::load((*mins.add(block)).as_ptr().add(first)),
+                        S::splat(*query_sums.add(block)),
+                        sums,
+                    );
                 }
                 S::store(at, sums);
             }

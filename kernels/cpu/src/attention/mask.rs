@@ -122,7 +122,8 @@ impl Tile {
     /// The positions that some tokens see and others do not.
     #[inline(always)]
     pub fn partly_hidden(&self) -> impl Iterator<Item = usize> {
-        let any = self.cells.iter().zip(self.missed).fold(false, |any, (cell, missed)| any | (*cell >= 0) & (missed != 0));
+        let any =
+            self.cells.iter().zip(self.missed).fold(false, |any, (cell, missed)| any | (*cell >= 0) & (missed != 0));
         (0..if any { self.count } else { 0 }).filter(|at| self.cells[*at] >= 0 && self.missed[*at] != 0)
     }
 

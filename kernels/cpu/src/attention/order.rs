@@ -38,7 +38,8 @@ impl Order {
     pub fn by_columns(problem: &Problem) -> Self {
         let run = |sequence| {
             let firsts = (0..problem.columns).step_by(TILE);
-            let tiles = firsts.map(|first| (first / TILE, TileColumns::Adjacent(first..problem.columns.min(first + TILE))));
+            let tiles =
+                firsts.map(|first| (first / TILE, TileColumns::Adjacent(first..problem.columns.min(first + TILE))));
             Run::new(sequence, 0..problem.tokens, tiles)
         };
         Self { runs: (0..problem.sequences).map(run).collect() }

@@ -71,7 +71,8 @@ impl<'a> Plan<'a> {
         let parts: usize = order.runs.iter().map(|run| if shares_ranges { run.ranges.len() } else { 1 }).sum();
         let head_items = parts * problem.kv_heads;
         let longest = order.runs.iter().map(|run| run.tokens.len()).max().unwrap_or(1);
-        let token_blocks = longest.div_ceil(limits.tokens_per_item).max(wanted.div_ceil(head_items).min(longest * group / 32));
+        let token_blocks =
+            longest.div_ceil(limits.tokens_per_item).max(wanted.div_ceil(head_items).min(longest * group / 32));
         let tokens_per_item = longest.div_ceil(token_blocks);
         // A cell's heads lie side by side in the cache, so an item that takes several reads whole cache lines.
         let most_groups = (SHARED_ROWS / (tokens_per_item * group)).min(head_items / wanted).clamp(1, problem.kv_heads);
@@ -91,7 +92,11 @@ impl<'a> Plan<'a> {
     /// A run's blocks of tokens, of ranges and of heads.
     fn counts(&self, run: &Run) -> [usize; 3] {
         let ranges = if self.shares_ranges { run.ranges.len() } else { 1 };
-        [run.tokens.len().div_ceil(self.tokens_per_item), ranges, self.limits.problem.heads.div_ceil(self.heads_per_item)]
+        [
+            run.tokens.len().div_ceil(self.tokens_per_item),
+            ranges,
+            self.limits.problem.heads.div_ceil(self.heads_per_item),
+        ]
     }
 
     pub fn items(&self) -> usize {

@@ -114,7 +114,9 @@ pub unsafe fn run<S: Simd>(plan: &Plan<'_>, team: &Team<'_>) {
         let outputs = rows_of(limits, &item).map(|(token, head)| limits.output_row(item.run.sequence, token, head));
         if plan.shares_ranges {
             attend::<S>(limits, &item, item.ranges.start, &mut scratch);
-            rows.iter().zip(outputs).for_each(|(row, output)| row.state.copy_to(partial(output, item.ranges.start), size));
+            rows.iter()
+                .zip(outputs)
+                .for_each(|(row, output)| row.state.copy_to(partial(output, item.ranges.start), size));
             continue;
         }
         let totals = scratch.totals;

@@ -129,7 +129,8 @@ unsafe fn update<S: Simd>(step: &Step, deltas: [f32; 4], from: *const f32, to: *
     let mut products = [S::splat(0.0); 4];
     for first in [0, 2] {
         for at in (0..size).step_by(LANES) {
-            let (key, decays, query) = (S::load(step.key.add(at)), S::load(step.decays.add(at)), S::load(step.query.add(at)));
+            let (key, decays, query) =
+                (S::load(step.key.add(at)), S::load(step.decays.add(at)), S::load(step.query.add(at)));
             for row in first..first + 2 {
                 let new = S::mul_add(key, S::splat(deltas[row]), S::mul(S::load(from.add(row * size + at)), decays));
                 S::store(to.add(row * size + at), new);

@@ -40,7 +40,11 @@ pub unsafe fn multiply<F: Format, const INTERLEAVED: bool, const T: usize>(panel
                 sink.tokens[token] = panel.tokens_of(tile).add(panel.input_rows[token] as usize);
             }
             source.columns = width.min(panel.columns - tile * width);
-            if INTERLEAVED { F::unpack_interleaved(&source, &mut sink) } else { F::unpack(&source, &mut sink) }
+            if INTERLEAVED {
+                F::unpack_interleaved(&source, &mut sink)
+            } else {
+                F::unpack(&source, &mut sink)
+            }
             sink.end_tile();
             source.advance(F::BLOCK.1 * width / F::BLOCK.0 * if INTERLEAVED { 8 } else { 1 });
         }
@@ -100,7 +104,12 @@ impl<F: Format, const T: usize> Multiplier<F, T> {
             mins = add_pairs(mins, Words::load(header.mins[pair].as_ptr().cast()), inputs);
         }
         let scale = (*self.tokens[token]).scales[0];
-        self.accumulate(token, if F::Form::HAS_MINS { sums } else { mins }, Floats::load(header.factors[0].as_ptr()), scale);
+        self.accumulate(
+            token,
+            if F::Form::HAS_MINS { sums } else { mins },
+            Floats::load(header.factors[0].as_ptr()),
+            scale,
+        );
         if F::Form::HAS_MINS {
             self.accumulate(token, mins, Floats::load(header.factors[1].as_ptr()), -scale);
         }
@@ -143,7 +152,8 @@ impl<F: Format, const T: usize> Sink for Multiplier<F, T> {
     unsafe fn end_block(&mut self, block: usize, factors: Floats, mins: Option<Floats>) {
         for token in 0..T {
             let (sums, input) = (std::mem::replace(&mut self.sums[token], Words::splat(0)), &*self.tokens[token]);
-            let (sum, scale) = (Words::splat(*input.sums.get_unchecked(block) as u32), *input.scales.get_unchecked(block));
+            let (sum, scale) =
+                (Words::splat(*input.sums.get_unchecked(block) as u32), *input.scales.get_unchecked(block));
             self.accumulate(token, if mins.is_some() { sums } else { sums.plus(sum) }, factors, scale);
             if let Some(mins) = mins {
                 self.accumulate(token, sum, mins, scale);

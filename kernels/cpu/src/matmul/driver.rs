@@ -117,7 +117,8 @@ unsafe fn round_share(input: &Input, rounding: input::Rounding, tokens: *mut Tok
     let parts = team.share(rows * tiles);
     for row in parts.start / tiles..parts.end.div_ceil(tiles) {
         let values = std::slice::from_raw_parts(input.row(row), input.columns);
-        for (tile, values) in values.chunks(width).enumerate().filter(|(tile, _)| parts.contains(&(row * tiles + tile))) {
+        for (tile, values) in values.chunks(width).enumerate().filter(|(tile, _)| parts.contains(&(row * tiles + tile)))
+        {
             input::round(values, rounding, &mut *tokens.add(tile * rows + row));
         }
     }
@@ -207,7 +208,10 @@ unsafe fn multiply_in_tiles(isa: Isa, panel: &Panel<'_>, work: &Work) {
                     }
                 }
                 let totals = work.totals.add(tile * count + stride * STRIDE_TOKENS);
-                multiply(&Task { tile: work.tiles.add(tile), blocks: columns / 32, tokens, picks, totals }, &mut upcoming);
+                multiply(
+                    &Task { tile: work.tiles.add(tile), blocks: columns / 32, tokens, picks, totals },
+                    &mut upcoming,
+                );
             }
         }
     }

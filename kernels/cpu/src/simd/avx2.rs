@@ -86,7 +86,10 @@ impl<const VNNI: bool> Simd for Avx<VNNI> {
     #[inline(always)]
     unsafe fn add_scaled(sums: Self::Ints, run: Self::Run, scales: Self::Ints) -> Self::Ints {
         if VNNI {
-            return Self::add_run(sums, both!(half => _mm256_mullo_epi32(run[half], _mm256_srai_epi32::<16>(scales[half]))));
+            return Self::add_run(
+                sums,
+                both!(half => _mm256_mullo_epi32(run[half], _mm256_srai_epi32::<16>(scales[half]))),
+            );
         }
         both!(half => in_order(_mm256_add_epi32(sums[half], _mm256_madd_epi16(run[half], scales[half]))))
     }

@@ -213,7 +213,10 @@ impl Words {
     /// The low halves of both, and their high halves.
     #[inline(always)]
     pub unsafe fn zip_halves(self, other: Self) -> [Self; 2] {
-        [Self(_mm256_permute2x128_si256::<0x20>(self.0, other.0)), Self(_mm256_permute2x128_si256::<0x31>(self.0, other.0))]
+        [
+            Self(_mm256_permute2x128_si256::<0x20>(self.0, other.0)),
+            Self(_mm256_permute2x128_si256::<0x31>(self.0, other.0)),
+        ]
     }
 
     /// The low half of `self` and the high half of `other`.
@@ -240,7 +243,10 @@ impl Words {
         let entries = each!(lane in [0, 1, 4, 5, 2, 3, 6, 7] => in_order(_mm256_set1_epi64x(*table.add(index(&indices, lane)) as i64)));
         let pairs = each!(pair in [0, 1, 2, 3] => _mm256_blend_epi32::<0xcc>(entries[2 * pair], entries[2 * pair + 1]));
         let [a, b] = each!(four in [0, 1] => _mm256_castsi256_ps(in_order(_mm256_blend_epi32::<0xf0>(pairs[2 * four], pairs[2 * four + 1]))));
-        [Self(_mm256_castps_si256(_mm256_shuffle_ps::<0b10_00_10_00>(a, b))), Self(_mm256_castps_si256(_mm256_shuffle_ps::<0b11_01_11_01>(a, b)))]
+        [
+            Self(_mm256_castps_si256(_mm256_shuffle_ps::<0b10_00_10_00>(a, b))),
+            Self(_mm256_castps_si256(_mm256_shuffle_ps::<0b11_01_11_01>(a, b))),
+        ]
     }
 
     /// Eight u16, one in each lane.
@@ -328,7 +334,8 @@ impl Floats {
     pub unsafe fn sums([a, b, c, d]: [Self; 4]) -> [f32; 4] {
         let ab = _mm256_add_ps(_mm256_unpacklo_ps(a.0, b.0), _mm256_unpackhi_ps(a.0, b.0));
         let cd = _mm256_add_ps(_mm256_unpacklo_ps(c.0, d.0), _mm256_unpackhi_ps(c.0, d.0));
-        let halves = _mm256_add_ps(_mm256_shuffle_ps::<0b01_00_01_00>(ab, cd), _mm256_shuffle_ps::<0b11_10_11_10>(ab, cd));
+        let halves =
+            _mm256_add_ps(_mm256_shuffle_ps::<0b01_00_01_00>(ab, cd), _mm256_shuffle_ps::<0b11_10_11_10>(ab, cd));
         std::mem::transmute(_mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves)))
     }
 }

@@ -184,7 +184,10 @@ impl Words {
     #[inline(always)]
     pub unsafe fn zip_shorts(self, other: Self) -> [Self; 2] {
         let shorts = |words| vreinterpretq_u16_u32(words);
-        [self.with(other, |a, b| vreinterpretq_u32_u16(vzip1q_u16(shorts(a), shorts(b)))), self.with(other, |a, b| vreinterpretq_u32_u16(vzip2q_u16(shorts(a), shorts(b))))]
+        [
+            self.with(other, |a, b| vreinterpretq_u32_u16(vzip1q_u16(shorts(a), shorts(b)))),
+            self.with(other, |a, b| vreinterpretq_u32_u16(vzip2q_u16(shorts(a), shorts(b)))),
+        ]
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 // Patch 0012. The policy is in its policy.rs; this joins it to the drafters.
 #pragma once
 
+#include "../src/llama-ext.h"
 #include "ggml-lf-drafts.h"
 #include "ggml-lf/adaptive-width.h"
 
@@ -8,13 +9,25 @@
 
 namespace ggml_lf {
 
+// By where the weights lie, since a GPU build may have been told to leave them on the CPU.
+inline bool is_mostly_on_cpu(const llama_context * target) {
+    size_t on_cpu = 0, on_gpus = 0;
+    for (const auto & [buffer_type, bytes] : llama_get_memory_breakdown(target)) {
+        const ggml_backend_dev_t device = ggml_backend_buft_get_device(buffer_type);
+        const bool               is_cpu = ggml_backend_buft_is_host(buffer_type) || !device ||
+                            ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU;
+        (is_cpu ? on_cpu : on_gpus) += bytes.model;
+    }
+    return on_cpu > on_gpus;
+}
+
 // The base cuts a draft to its n_max, and a drafter that goes token by token also stops there.
 template <typename Drafter, typename Drafts>
 void choose_widths(const Drafter & drafter, const common_params_speculative_draft & params, Drafts & drafts) {
     if (is_ngram(drafter.type)) {
         return;
     }
-    ggml_lf_drafter about = { params.n_min, drafter.n_max, !llama_supports_gpu_offload(), 0.0 };
+    ggml_lf_drafter about = { params.n_min, drafter.n_max, is_mostly_on_cpu(params.ctx_tgt), 0.0 };
     // A step's time is mostly that of reading the weights.
     if (drafter.type == COMMON_SPECULATIVE_TYPE_DRAFT_SIMPLE) {
         about.token_cost = (double) llama_model_size(llama_get_model(params.ctx_dft)) /

@@ -167,7 +167,11 @@ impl Unpackers {
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
 unsafe fn to_tile<F: Format, const INTERLEAVED: bool>(source: &Source, half: Half, upcoming: &mut Upcoming) {
     let mut writer = Writer { half, upcoming: *upcoming };
-    if INTERLEAVED { F::unpack_interleaved(source, &mut writer) } else { F::unpack(source, &mut writer) }
+    if INTERLEAVED {
+        F::unpack_interleaved(source, &mut writer)
+    } else {
+        F::unpack(source, &mut writer)
+    }
     *upcoming = writer.upcoming;
 }
 

@@ -83,7 +83,11 @@ unsafe fn all_tokens<S: Simd, F: Form>(task: &Task<'_>, upcoming: &mut Upcoming)
 
 /// Multiplies `T` tokens at a time from `first` on, and returns the first that is left.
 #[inline(always)]
-unsafe fn tokens_by<S: Simd, F: Form, const T: usize>(task: &Task<'_>, mut first: usize, ahead: &mut Upcoming) -> usize {
+unsafe fn tokens_by<S: Simd, F: Form, const T: usize>(
+    task: &Task<'_>,
+    mut first: usize,
+    ahead: &mut Upcoming,
+) -> usize {
     while task.picks.len() - first >= T {
         first = tokens_at::<S, F, T>(task, first, ahead);
     }
@@ -126,7 +130,7 @@ unsafe fn runs<S: Simd, F: Form, const T: usize>(
     tile: *const Tile,
     tokens: [*const Token; T],
     first: usize,
-    ) -> [S::Run; T] {
+) -> [S::Run; T] {
     let codes = lanes::<S, _>(&raw const (*tile).codes, first);
     let mut runs = [S::first(codes, Token::word(tokens[0], 4 * first)); T];
     for token in 1..T {

@@ -11,7 +11,7 @@ inline int with_hints(int snapshots) { return ggml_lf_gdn_takes_hints() ? -snaps
 
 LF_DEVICE bool take_hints(int & snapshots) {
     const bool has_hints = snapshots < 0;
-    snapshots = has_hints ? -snapshots : snapshots;
+    snapshots            = has_hints ? -snapshots : snapshots;
     return has_hints;
 }
 

@@ -1,4 +1,10 @@
 // F8: prefill attention from a q8_0 cache, on 8-bit matrix instructions.
+//
+//   tiles    [plane][64 cells]                      packed once for all queries (f8-tiles.cuh)
+//   sights   [sequence][block of queries][tile]     whether the mask hides all of a tile, or none
+//   a wave   16 queries as int8, and their sums as f32, in registers while the tiles pass through shared memory
+//
+// A cell's score includes the exponent of its V, so its fp8 weight carries that scale.
 #include "f8-tiles.cuh"
 
 #include <algorithm>
@@ -9,8 +15,8 @@ namespace {
 
 constexpr int THREADS = 256;
 
-// The waves that share the dimensions of 16 queries' results. NVIDIA's lanes hold two queries each, which leaves too few
-// registers for the largest heads.
+// The waves that share the dimensions of 16 queries' results. NVIDIA's lanes hold two queries each, which leaves too
+// few registers for the largest heads.
 #if defined(GGML_USE_HIP)
 __host__ __device__ constexpr int shares_of(int) { return 1; }
 #else
@@ -68,7 +74,8 @@ struct rounded_queries {
         };
         LF_UNROLL
         for (int step = 0; step < SIZE / 32; step++) {
-            steps[step] = { word(0, 32 * step), word(1, 32 * step), word(0, 32 * step + SIDE), word(1, 32 * step + SIDE) };
+            steps[step] = { word(0, 32 * step), word(1, 32 * step), word(0, 32 * step + SIDE),
+                word(1, 32 * step + SIDE) };
         }
         scales[0] = call.scale * peaks[0] / 127;
         scales[1] = call.scale * peaks[1] / 127;
@@ -83,31 +90,37 @@ struct rounded_queries {
         product<float> scores;
         LF_UNROLL
         for (int i = 0; i < 8; i++) {
-            const int quad = i / 4;
-            scores.quads[quad][i % 4] = dots.quads[quad][i % 4] * scales[quad] * tile.key_scales[cells * SIDE + query_quad(quad).depth + i % 4];
+            const int quad = i / 4, cell = cells * SIDE + query_quad(quad).depth + i % 4;
+            scores.quads[quad][i % 4] =
+                    fmaf(dots.quads[quad][i % 4] * scales[quad], tile.key_scales[cell], tile.value_exponents[cell]);
         }
         return scores;
     }
 };
 
+// To the 3 bits of fraction that e4m3 has, with ties to even, at any size.
+LF_DEVICE float rounded_as_fp8(float weight) {
+    const uint32_t bits = bits_as<uint32_t>(weight);
+    return bits_as<float>((bits + 0x7ffff + (bits >> 20 & 1)) & 0xfff00000);
+}
+
 // A block for each run of queries (x), split (y) and plane (z). The splits take turns with the tiles.
 // Unless it is told that one block at a time will do, ptxas spills to fit two.
 template <int SIZE>
-__global__ void __launch_bounds__(THREADS, 1) attend_in_8_bits(
-        attention call, int first_plane, const packed_tile<SIZE> * tiles, const uint8_t * sights) {
+__global__ void __launch_bounds__(THREADS, 1)
+        attend_in_8_bits(attention call, int first_plane, const packed_tile<SIZE> * tiles, const uint8_t * sights) {
     // The largest heads leave registers for the scores of only half a tile.
     constexpr int STEPS = SIZE > 128 ? 1 : CELLS / 32;
     constexpr int TILES = SIZE / SIDE / shares_of(SIZE), PARTS = sizeof(packed_tile<SIZE>) / sizeof(uint4);
     __shared__ packed_tile<SIZE> tile;
-    const int   n_tiles = pieces(call.columns, CELLS), split = blockIdx.y, first_tile = wave() % shares_of(SIZE) * TILES;
-    const int   first   = blockIdx.x * queries_of_block(SIZE) + wave() / shares_of(SIZE) * SIDE;
-    const plane in      = call.plane_at(first_plane + blockIdx.z);
-    tiles  += size_t(blockIdx.z) * n_tiles;
+    const int n_tiles = pieces(call.columns, CELLS), split = blockIdx.y, first_tile = wave() % shares_of(SIZE) * TILES;
+    const int first = blockIdx.x * queries_of_block(SIZE) + wave() / shares_of(SIZE) * SIDE;
+    const plane in  = call.plane_at(first_plane + blockIdx.z);
+    tiles += size_t(blockIdx.z) * n_tiles;
     sights += (size_t(in.sequence) * gridDim.x + blockIdx.x) * n_tiles;
 
     const rounded_queries<SIZE> queries(call, in, first);
     running_softmax<TILES>      state(call, in, first, split);
-    int exponent = 0;
     for (int index = split; index < n_tiles; index += call.splits) {
         const int sight = sights[index];
         if (!(sight & SEES_CELLS)) {
@@ -117,7 +130,7 @@ __global__ void __launch_bounds__(THREADS, 1) attend_in_8_bits(
         // With no branch, three loads overlap; more would spill. Past the end, threads copy the last part again.
         _Pragma("unroll 3")
         for (int round = 0; round < pieces(PARTS, THREADS); round++) {
-            const int at = smaller{}(round * THREADS + int(threadIdx.x), PARTS - 1);
+            const int at                         = smaller{}(round * THREADS + int(threadIdx.x), PARTS - 1);
             reinterpret_cast<uint4 *>(&tile)[at] = reinterpret_cast<const uint4 *>(tiles + index)[at];
         }
         __syncthreads();
@@ -130,39 +143,48 @@ __global__ void __launch_bounds__(THREADS, 1) attend_in_8_bits(
             if (sight & HAS_BIASES) {
                 LF_UNROLL
                 for (int quad = 0; quad < 2; quad++) {
-                    const char * mask   = call.mask_of(in.sequence, call.readable(first + query_quad(quad).row) / call.group);
-                    const int    column = index * CELLS + first_step * 32 + query_quad(quad).depth;
+                    const char * mask =
+                            call.mask_of(in.sequence, call.readable(first + query_quad(quad).row) / call.group);
+                    const int column = index * CELLS + first_step * 32 + query_quad(quad).depth;
                     LF_UNROLL
                     for (int i = 0; i < 8 * STEPS; i++) {
-                        scores[i / 4].quads[quad][i % 4] += call.bias(mask, column + i / 4 * SIDE + i % 4);
+                        float & score = scores[i / 4].quads[quad][i % 4];
+                        score         = biased(score, call.bias(mask, column + i / 4 * SIDE + i % 4));
                     }
                 }
             }
-            state.weigh(scores, power_of_two(exponent - tile.value_exponent));
-            exponent = tile.value_exponent;
+            float factors[2];
+            uint4 weights[STEPS];
+            state.weigh(scores, factors);
             LF_UNROLL
             for (int step = 0; step < STEPS; step++) {
                 const auto word = [&](int half, int quad) {
-                    const float (&four)[4] = scores[2 * step + half].quads[quad];
+                    const float(&four)[4] = scores[2 * step + half].quads[quad];
+                    const int cell        = (first_step + step) * 32 + half * SIDE + query_quad(quad).depth;
+                    // The total must be that of the rounded weights, or every row is biased.
+                    LF_UNROLL
+                    for (int i = 0; i < 4; i++) {
+                        state.totals[quad] =
+                                fmaf(rounded_as_fp8(four[i]), tile.value_factors[cell + i], state.totals[quad]);
+                    }
                     return to_fp8(four[0], four[1], four[2], four[3]);
                 };
-                constexpr uint32_t ONES    = 0x38383838;
-                const uint4        weights = { word(0, 0), word(0, 1), word(1, 0), word(1, 1) };
-                multiply_fp8(state.total, weights, { ONES, ONES, ONES, ONES });
-                LF_UNROLL
-                for (int i = 0; i < TILES; i++) {
-                    multiply_fp8(state.sums[i], weights, tile.values[first_tile + i][first_step + step][lane()]);
-                }
+                weights[step] = { word(0, 0), word(0, 1), word(1, 0), word(1, 1) };
+            }
+            LF_UNROLL
+            for (int i = 0; i < TILES; i++) {
+                rescale_and_add_fp8(state.sums[i], factors, weights,
+                        [&](int step) { return tile.values[first_tile + i][first_step + step][lane()]; });
             }
         }
     }
-    state.template store<SIZE>(call, in, first, first_tile * SIDE, split, power_of_two(exponent));
+    state.template store<SIZE>(call, in, first, first_tile * SIDE, split);
 }
 
 template <int SIZE>
 status run(backend & gpu, attention call) {
     const int n_tiles = pieces(call.columns, CELLS), blocks = pieces(call.queries(), queries_of_block(SIZE));
-    const int batch   = std::clamp<size_t>(PACKED_BYTES / (n_tiles * sizeof(packed_tile<SIZE>)), 1, call.planes());
+    const int batch = std::clamp<size_t>(PACKED_BYTES / (n_tiles * sizeof(packed_tile<SIZE>)), 1, call.planes());
     // A short batch over a long cache has too few queries to fill the GPU.
     const int splits = std::clamp(std::min(2 * compute_units(gpu) / (blocks * batch), n_tiles / 4), 1, 64);
 
@@ -175,7 +197,8 @@ status run(backend & gpu, attention call) {
     if (!memory.acquire(gpu)) {
         return GGML_LF_GPU_NO_MEMORY;
     }
-    launch(survey_mask, dim3(n_tiles, blocks, call.sequences), LANES, gpu.stream(), call, queries_of_block(SIZE), sights);
+    launch(survey_mask, dim3(n_tiles, blocks, call.sequences), LANES, gpu.stream(), call, queries_of_block(SIZE),
+            sights);
     for (int first = 0; first < call.planes(); first += batch) {
         const int planes = std::min(batch, call.planes() - first);
         launch(pack_tiles<SIZE>, dim3(n_tiles, planes), TILE_THREADS, gpu.stream(), call, first, tiles);
@@ -190,10 +213,14 @@ status run(backend & gpu, attention call) {
 status f8(backend & gpu, const work & work) {
     const attention call = attention_of(work.nodes[0]);
     switch (work.nodes[0]->ne[0]) {
-        case 64:  return run<64>(gpu, call);
-        case 128: return run<128>(gpu, call);
-        case 256: return run<256>(gpu, call);
-        default:  return GGML_LF_GPU_FAILED;
+        case 64:
+            return run<64>(gpu, call);
+        case 128:
+            return run<128>(gpu, call);
+        case 256:
+            return run<256>(gpu, call);
+        default:
+            return GGML_LF_GPU_FAILED;
     }
 }
 

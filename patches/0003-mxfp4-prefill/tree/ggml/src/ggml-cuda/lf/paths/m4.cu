@@ -1,4 +1,6 @@
 // M4: MXFP4 weights in the GEMM, if all of them convert without rounding.
+//
+// A block is one exponent byte and 32 codes of 4 bits, from 1/2 to 6. It becomes 32 bytes of a row of gemm-weights.cuh.
 #include "../gemm.cuh"
 
 #include <map>
@@ -13,15 +15,17 @@ using source = quantized<mxfp4>;
 
 // A chunk of the rows has no larger a peak than all of them, so it is exact if they are.
 template <bool IS_FP8>
-__global__ void __launch_bounds__(CONVERT_THREADS) find_rounding(weight_rows from, const uint32_t * peak, uint32_t * rounds) {
+__global__ void __launch_bounds__(CONVERT_THREADS)
+        find_rounding(weight_rows from, const uint32_t * peak, uint32_t * rounds) {
     const int   exponent = weight_exponent(*peak);
     const float up       = power_of_two(-exponent);
     // A weight beyond the scale's bounds would saturate, or vanish when it is scaled.
     bool is_exact = !IS_FP8 || (is_finite(*peak) && up * bits_as<float>(*peak) <= 448);
-    each_slice<source>(from, [&](const float (&values)[SLICE], int, int) {
+    each_slice<source>(from, [&](const float(&values)[SLICE], int, int) {
         LF_UNROLL
         for (const float value : values) {
-            const float kept = IS_FP8 ? from_fp8(to_fp8(up * value)) * power_of_two(exponent) : from_f16(to_f16(value, 0));
+            const float kept =
+                    IS_FP8 ? from_fp8(to_fp8(up * value)) * power_of_two(exponent) : from_f16(to_f16(value, 0));
             is_exact = is_exact && is_finite(magnitude(value)) && magnitude(kept) == magnitude(value);
         }
     });
@@ -40,13 +44,14 @@ status check_rounding(backend & gpu, const ggml_tensor * weights, bool is_fp8) {
     if (!memory.acquire(gpu)) {
         return GGML_LF_GPU_NO_MEMORY;
     }
-    const weight_rows rows   = rows_of(weights, 0, weights->ne[1]);
-    const dim3        blocks = convert_blocks(gpu, rows);
+    const weight_rows rows     = rows_of(weights, 0, weights->ne[1]);
+    const dim3        blocks   = convert_blocks(gpu, rows);
     converted_weights measured = {};
-    measured.peak = peak_and_rounds;
+    measured.peak              = peak_and_rounds;
     fill_bytes(gpu, peak_and_rounds, 0, 2 * sizeof(uint32_t));
     launch(measure_weights<source>, blocks, CONVERT_THREADS, gpu.stream(), rows, measured);
-    launch(is_fp8 ? find_rounding<true> : find_rounding<false>, blocks, CONVERT_THREADS, gpu.stream(), rows, measured.peak, peak_and_rounds + 1);
+    launch(is_fp8 ? find_rounding<true> : find_rounding<false>, blocks, CONVERT_THREADS, gpu.stream(), rows,
+            measured.peak, peak_and_rounds + 1);
     uint32_t rounds;
     copy_to_host(gpu, &rounds, peak_and_rounds + 1, sizeof(rounds));
     return rounds ? GGML_LF_GPU_NOT_EXACT : GGML_LF_GPU_DONE;
@@ -73,11 +78,12 @@ status remembered_rounding(backend & gpu, const ggml_tensor * weights, bool is_f
 
 status m4(backend & gpu, const work & work) {
     for (int i = 0; i < work.n_nodes; i++) {
-        if (const status outcome = remembered_rounding(gpu, work.nodes[i]->src[0], work.plan.is_fp8); outcome != GGML_LF_GPU_DONE) {
+        if (const status outcome = remembered_rounding(gpu, work.nodes[i]->src[0], work.plan.is_fp8);
+                outcome != GGML_LF_GPU_DONE) {
             return outcome;
         }
     }
-    return gemm(gpu, work, [](ggml_type) { return weight_kernels::of<source>(); });
+    return gemm(gpu, work);
 }
 
 } // namespace ggml_lf::gpu

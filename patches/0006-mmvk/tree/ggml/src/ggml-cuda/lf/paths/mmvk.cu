@@ -1,7 +1,11 @@
 // mmvk: up to four matmuls of one input, for 1 to 8 tokens, in one launch that reads each weight once.
 //
-// A lane takes every 32nd slice of a row, and each float step is spelled out as an fmaf. So a token's bits depend on neither
-// the other tokens, nor the group, nor what the compiler would have fused.
+//   input    [token][slice] 32 int8 codes, and apart from them a scale and a sum
+//   blocks   | first matmul's rows | second's | ...      4 waves to a block, and 2 or 4 rows to a wave
+//   out      [token][row]
+//
+// A lane takes every 32nd slice of a row, and each float step is spelled out as an fmaf. So a token's bits depend on
+// neither the other tokens, nor the group, nor what the compiler would have fused.
 #include "../blocks.cuh"
 #include "../stream.cuh"
 
@@ -20,8 +24,8 @@ __host__ __device__ constexpr int rows_of_block(int tokens) { return rows_of_wav
 struct rounded_input {
     uint32_t * codes;
     // A slice's scale, and minus the sum of its rounded values.
-    float2 *   scales;
-    int        slices;
+    float2 * scales;
+    int      slices;
 };
 
 struct member {
@@ -39,10 +43,11 @@ struct members {
 
 // Eight lanes for each slice.
 __global__ void __launch_bounds__(THREADS) round_input(const float4 * from, int quads, rounded_input to) {
-    const int    index = blockIdx.x * THREADS + threadIdx.x;
-    const float4 quad  = index < quads ? from[index] : float4{};
-    const larger most;
-    const uint32_t peak = across_lanes<8>(most(most(magnitude(quad.x), magnitude(quad.y)), most(magnitude(quad.z), magnitude(quad.w))), most);
+    const int      index = blockIdx.x * THREADS + threadIdx.x;
+    const float4   quad  = index < quads ? from[index] : float4{};
+    const larger   most;
+    const uint32_t peak = across_lanes<8>(
+            most(most(magnitude(quad.x), magnitude(quad.y)), most(magnitude(quad.z), magnitude(quad.w))), most);
     // An infinity makes the scale one too, and so the token's results NaN, as in stock.
     const float    scale = bits_as<float>(peak) / 127;
     const float    up    = is_finite(peak) && scale > 1e-37f ? 1 / scale : 0;
@@ -62,7 +67,7 @@ LF_DEVICE float add_slice(float sum, const slice & weights, const uint32_t (&cod
     LF_UNROLL
     for (int i = 0; i < 8; i++) {
         int & dot = dots[Type::scales_differ ? i / 4 : 0];
-        dot = ggml_cuda_dp4a(weights.codes[i], codes[i], dot);
+        dot       = ggml_cuda_dp4a(weights.codes[i], codes[i], dot);
     }
     float scaled = weights.scales[0] * dots[0];
     if constexpr (Type::scales_differ) {
@@ -95,8 +100,9 @@ LF_DEVICE void add_rows(float (&sums)[ROWS][TOKENS], const member & own, int fir
     }
 }
 
-// Sums each of COUNT values over the lanes, in the order of `across_lanes`, and leaves value i in the i-th run of lanes.
-// At each step a lane hands half of its values to its partner, so this takes about one exchange for each value, not five.
+// Sums each of COUNT values over the lanes, in the order of `across_lanes`, and leaves value i in the i-th run of
+// lanes. At each step a lane hands half of its values to its partner, so this takes about one exchange for each value,
+// not five.
 template <int COUNT, int WIDTH = LANES>
 LF_DEVICE float sum_and_deal(const float (&values)[COUNT]) {
     if constexpr (COUNT == 1) {
@@ -116,26 +122,29 @@ LF_DEVICE float sum_and_deal(const float (&values)[COUNT]) {
 template <int TOKENS>
 __global__ void __launch_bounds__(THREADS) narrow_matmuls(members all, rounded_input input) {
     constexpr int ROWS = rows_of_wave(TOKENS);
-    member own = all.each[0];
+    member        own  = all.each[0];
     LF_UNROLL
     for (int i = 1; i < MAX_MEMBERS; i++) {
         if (all.each[i].rows > 0 && int(blockIdx.x) >= all.each[i].first_block) {
             own = all.each[i];
         }
     }
-    const int first_row = (blockIdx.x - own.first_block) * rows_of_block(TOKENS) + wave() * ROWS;
-    float sums[ROWS][TOKENS] = {};
+    const int first_row          = (blockIdx.x - own.first_block) * rows_of_block(TOKENS) + wave() * ROWS;
+    float     sums[ROWS][TOKENS] = {};
     switch (own.type) {
-        case GGML_TYPE_Q4_K:   add_rows<q4_k>(sums, own, first_row, input);   break;
-        case GGML_TYPE_Q5_K:   add_rows<q5_k>(sums, own, first_row, input);   break;
-        case GGML_TYPE_Q6_K:   add_rows<q6_k>(sums, own, first_row, input);   break;
-        case GGML_TYPE_IQ4_XS: add_rows<iq4_xs>(sums, own, first_row, input); break;
-        case GGML_TYPE_IQ4_NL: add_rows<iq4_nl>(sums, own, first_row, input); break;
-        case GGML_TYPE_MXFP4:  add_rows<mxfp4>(sums, own, first_row, input);  break;
-        default:               unsupported();
+#define LF_ROW(id, reader, narrow)                                                                                     \
+    case id:                                                                                                           \
+        if constexpr (narrow != GGML_LF_GPU_NARROW_NEVER) {                                                            \
+            add_rows<reader>(sums, own, first_row, input);                                                             \
+        }                                                                                                              \
+        break;
+        LF_WEIGHT_TYPES(LF_ROW)
+#undef LF_ROW
+        default:
+            unsupported();
     }
     constexpr int COUNT = ROWS * (TOKENS <= 2 ? TOKENS : TOKENS <= 4 ? 4 : 8), RUN = LANES / COUNT;
-    float padded[COUNT] = {};
+    float         padded[COUNT] = {};
     LF_UNROLL
     for (int i = 0; i < ROWS * TOKENS; i++) {
         padded[i] = sums[i % ROWS][i / ROWS];
@@ -165,17 +174,28 @@ status mmvk(backend & gpu, const work & work) {
     int     blocks = 0;
     for (int i = 0; i < work.n_nodes; i++) {
         const ggml_tensor * weights = work.nodes[i]->src[0];
-        all.each[i] = {
-            static_cast<const char *>(weights->data), static_cast<float *>(work.nodes[i]->data),
-            weights->nb[1], int(weights->ne[1]), blocks, weights->type,
+        all.each[i]                 = {
+                            static_cast<const char *>(weights->data),
+                            static_cast<float *>(work.nodes[i]->data),
+                            weights->nb[1],
+                            int(weights->ne[1]),
+                            blocks,
+                            weights->type,
         };
         blocks += pieces(all.each[i].rows, rows_of_block(tokens));
     }
     void (*const kernels[])(members, rounded_input) = {
-        narrow_matmuls<1>, narrow_matmuls<2>, narrow_matmuls<3>, narrow_matmuls<4>,
-        narrow_matmuls<5>, narrow_matmuls<6>, narrow_matmuls<7>, narrow_matmuls<8>,
+        narrow_matmuls<1>,
+        narrow_matmuls<2>,
+        narrow_matmuls<3>,
+        narrow_matmuls<4>,
+        narrow_matmuls<5>,
+        narrow_matmuls<6>,
+        narrow_matmuls<7>,
+        narrow_matmuls<8>,
     };
-    launch(round_input, pieces(quads, THREADS), THREADS, gpu.stream(), static_cast<const float4 *>(from->data), quads, input);
+    launch(round_input, pieces(quads, THREADS), THREADS, gpu.stream(), static_cast<const float4 *>(from->data), quads,
+            input);
     launch(kernels[tokens - 1], blocks, THREADS, gpu.stream(), all, input);
     return GGML_LF_GPU_DONE;
 }

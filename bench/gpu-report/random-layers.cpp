@@ -131,7 +131,7 @@ int main(int count, char ** arguments) {
     for (int index = 0; index < layers; index++) {
         const std::string layer = "blk." + std::to_string(index) + ".";
         // Q4_K_M gives half of the layers more bits in two matrices.
-        const ggml_type   finer = usual == GGML_TYPE_Q4_K && index % 2 ? GGML_TYPE_Q6_K : usual;
+        const ggml_type finer = usual == GGML_TYPE_Q4_K && index % 2 ? GGML_TYPE_Q6_K : usual;
         if ((index + 1) % ATTENTION_INTERVAL == 0) {
             add_attention(out, layer, usual, finer);
         } else {

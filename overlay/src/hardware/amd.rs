@@ -1,0 +1,78 @@
+//! AMD's GPUs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use lf_switches::Gpu;
+
+use super::listing::{Listing, output_of, pick, variable};
+
+/// ROCm's own list covers WSL, which has no kfd. The kernel's finds a GPU before ROCm is installed.
+pub fn visible() -> Vec<Gpu> {
+    let in_rocm = PathBuf::from(variable("ROCM_PATH").unwrap_or("/opt/rocm".into())).join("bin/rocminfo");
+    let of_rocm = [in_rocm, "rocminfo".into()].iter().find_map(|program| output_of(&mut Command::new(program)));
+    let gpus = of_rocm.map(|text| from_rocminfo(&text)).unwrap_or_else(|| {
+        let all = from_kernel(Path::new("/sys/class/kfd/kfd/topology/nodes"), variable("HSA_OVERRIDE_GFX_VERSION"));
+        pick(all, variable("ROCR_VISIBLE_DEVICES"))
+    });
+    pick(gpus, variable("HIP_VISIBLE_DEVICES").or(variable("CUDA_VISIBLE_DEVICES")))
+        .into_iter()
+        .map(|(gpu, _)| gpu)
+        .collect()
+}
+
+/// An agent's first name is its target if it is a GPU.
+fn from_rocminfo(text: &str) -> Listing {
+    let gpu = |agent: &str| {
+        let field = |name: &str| agent.lines().find_map(|line| Some(line.trim().strip_prefix(name)?.trim()));
+        Some((field("Name:")?.parse().ok()?, field("Uuid:").unwrap_or_default().to_owned()))
+    };
+    text.split("\nAgent ").skip(1).filter_map(gpu).collect()
+}
+
+/// A container can read only the nodes of the GPUs that it was given.
+fn from_kernel(nodes: &Path, version_override: Option<String>) -> Listing {
+    let overridden = version_override.and_then(|text| {
+        let parts: Option<Vec<u64>> = text.trim().split('.').map(|part| part.parse().ok()).collect();
+        <[u64; 3]>::try_from(parts?).ok()
+    });
+    let gpu = |node: PathBuf| {
+        let properties = fs::read_to_string(node.join("properties")).ok()?;
+        let number =
+            |name: &str| properties.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
+        // A CPU's node has version 0.
+        let version = number("gfx_target_version").filter(|version| *version > 0)?;
+        let [major, minor, stepping] = overridden.unwrap_or([version / 10000, version / 100 % 100, version % 100]);
+        Some((
+            Gpu::Amd(format!("{major}{minor:x}{stepping:x}")),
+            format!("GPU-{:016x}", number("unique_id").unwrap_or(0)),
+        ))
+    };
+    (0..).map(|node| nodes.join(node.to_string())).take_while(|node| node.exists()).filter_map(gpu).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernels_list_goes_on_past_an_unreadable_node_and_follows_the_override() {
+        let nodes = tempfile::tempdir().unwrap();
+        for (node, version) in [Some(0), None, Some(120001), Some(90010)].into_iter().enumerate() {
+            let folder = nodes.path().join(node.to_string());
+            fs::create_dir(&folder).unwrap();
+            if let Some(version) = version {
+                fs::write(folder.join("properties"), format!("simd_count 128\ngfx_target_version {version}\n"))
+                    .unwrap();
+            }
+        }
+        let names = |version: Option<&str>| {
+            let gpus = from_kernel(nodes.path(), version.map(str::to_owned));
+            gpus.iter().map(|(gpu, _)| gpu.to_string()).collect::<Vec<_>>()
+        };
+        assert_eq!(names(None), ["gfx1201", "gfx90a"]);
+        assert_eq!(names(Some("10.3.0\r")), ["gfx1030"; 2]);
+        assert_eq!(names(Some("")), names(None));
+    }
+}

@@ -1,0 +1,63 @@
+//! What a patch tells the runtime about its GPU kernel.
+
+use std::ffi::CStr;
+
+use ggml_sys::ggml_tensor;
+
+use super::abi::Plan;
+use super::compare::Tolerance;
+use super::request::Request;
+use super::variant::Variant;
+use crate::Decline;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Op {
+    Matmul,
+    Attention,
+    GatedDeltaNet,
+}
+
+#[derive(Clone, Copy)]
+pub struct Rules {
+    pub op: Op,
+    pub takes: fn(&Request<'_>) -> Result<Launch, Decline>,
+    /// Whether matmuls that read one input should stand together.
+    pub groups: fn() -> bool,
+    /// Whether the patch takes these weights at some batch size. Only such matmuls are moved.
+    pub takes_weights: fn(&Request<'_>, &ggml_tensor) -> bool,
+    /// Called before the first graph is allocated, if the patch is on for every GPU.
+    pub on_every_gpu: fn(),
+}
+
+impl Rules {
+    pub const fn new(op: Op, takes: fn(&Request<'_>) -> Result<Launch, Decline>) -> Self {
+        Self { op, takes, groups: || false, takes_weights: |_, _| true, on_every_gpu: || () }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// The function of `lf/paths/NAME.cu`.
+    Kernel(&'static CStr),
+    /// Stock's own kernel, whose hook asks [`super::takes_hints`].
+    Hints,
+}
+
+/// How a patch would compute the leading nodes.
+#[derive(Debug, Clone)]
+pub struct Launch {
+    pub route: Route,
+    pub nodes: usize,
+    pub plan: Plan,
+    pub variant: Variant,
+    pub tolerance: Tolerance,
+    /// Whether the user set the patch's switch, which keeps a slower kernel on.
+    pub is_wanted: bool,
+}
+
+impl Launch {
+    /// For one node, and no GEMM.
+    pub fn new(route: Route, variant: Variant, tolerance: Tolerance, is_wanted: bool) -> Self {
+        Self { route, nodes: 1, plan: Plan::default(), variant, tolerance, is_wanted }
+    }
+}

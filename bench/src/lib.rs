@@ -10,6 +10,7 @@ mod progress;
 pub mod report;
 mod rig;
 mod run;
+mod same_answer;
 mod sample;
 mod server;
 mod sides;

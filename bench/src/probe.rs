@@ -10,6 +10,7 @@ use lf_overlay::{Context as _, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::kld::{Kld, KldFigures};
+use crate::same_answer;
 use crate::stats::median;
 
 /// After the prefix, a third of the known tokens goes in batches of each size.
@@ -57,6 +58,8 @@ pub enum Task {
         file: PathBuf,
         is_reference: bool,
     },
+    /// Feeds the same tokens in several ways, and compares the logits.
+    SameAnswer,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -64,6 +67,7 @@ pub struct Outcome {
     pub tokens: usize,
     pub tokens_per_second: f64,
     pub divergence: Option<Divergence>,
+    pub difference: Option<String>,
     pub peak_bytes: u64,
 }
 
@@ -83,6 +87,11 @@ pub fn run(job_file: &Path) -> Result<String> {
     let mut outcome = Outcome { tokens: tokens.len(), ..Outcome::default() };
     match &job.task {
         Task::CountTokens => {}
+        Task::SameAnswer => {
+            let tokens = &tokens[..tokens.len().min(same_answer::TOKENS)];
+            outcome.difference =
+                same_answer::find_difference(&model, tokens, job.threads, job.cache).map_err(Error::failed)?;
+        }
         Task::SaveState { depth, state } => {
             let mut context = job.context(&model, *depth)?;
             job.read(&mut context, &tokens[..*depth]).and_then(|()| context.save(state)).map_err(Error::failed)?;

@@ -12,7 +12,6 @@ use lf_overlay::process::Progress;
 use lf_overlay::series::Series;
 use lf_overlay::store::{Stored, sha256_hex};
 use lf_overlay::{Context, Result};
-use lf_switches::{CPU_ISA, Kind};
 use serde::{Deserialize, Serialize};
 
 use crate::measure::Meter;
@@ -187,12 +186,6 @@ fn trials(rig: &Rig<'_>, series: &Series, hardware: &Hardware) -> Vec<(Change, W
     let (prefill, decode) = (Work::Prefill { at_depth: false }, Work::Verify { rows: 1 });
     let on_gpu = rig.options.on_gpu();
     let mut trials = Vec::new();
-    let Kind::Names { names: sets, .. } = CPU_ISA.kind else { unreachable!("the variable takes names") };
-    // `auto` already runs AVX2.
-    for set in sets.iter().filter(|set| !on_gpu && !["auto", "avx2"].contains(set) && (rig.sides.registry.cpu_has)(set))
-    {
-        trials.push((Change::Switches([(CPU_ISA.name.to_owned(), set.to_string())].into()), prefill.clone()));
-    }
     for trial in declared(rig, series).filter(|trial| !trial.saves_itself) {
         trials.push((Change::Switches(trial.set.clone()), trial.work.clone()));
     }

@@ -1,4 +1,5 @@
-//! `verify`: with everything off the build is stock, exact patches are exact, and numeric ones keep their budgets.
+//! `verify`: with everything off the build is stock, exact patches are exact, numeric ones keep their budgets, and the
+//! same tokens give the same logits.
 
 use lf_overlay::Result;
 use lf_overlay::manifest::{Class, Manifest, Scenario, Work};
@@ -6,7 +7,7 @@ use lf_overlay::series::Series;
 use serde::Serialize;
 
 use crate::measure::Meter;
-use crate::probe::Divergence;
+use crate::probe::{Divergence, Task};
 use crate::rig::{Rig, SERVED_CACHE};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -20,7 +21,7 @@ pub enum Status {
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Check {
-    /// A patch's id, `off` or `all`.
+    /// A patch's id, `off`, `all` or `same`.
     pub id: String,
     pub name: String,
     pub status: Status,
@@ -62,7 +63,30 @@ pub fn verify(rig: &Rig<'_>, series: &Series, show: &dyn Fn(&Check)) -> Vec<Chec
             found.and_then(|(found, _)| Ok(judge(&found, &meter.floor_for(cache)?, rig.options.defaults_budget))),
         );
     }
+    for cache in &caches {
+        record("same", &format!("The same answer, {cache} cache"), check_same_answer(rig, cache));
+    }
     checks
+}
+
+/// Failed if any check did.
+pub fn overall(checks: &[Check]) -> Status {
+    if checks.iter().any(|check| check.status == Status::Failed) { Status::Failed } else { Status::Passed }
+}
+
+fn check_same_answer(rig: &Rig<'_>, cache: &str) -> Result<Finding> {
+    if rig.options.on_gpu() {
+        return Ok((Status::Unchecked, "it is promised only on a CPU".to_owned()));
+    }
+    let side = rig.sides.defaults();
+    let (outcome, traces) = rig.probe(&side, &rig.job(&side, cache, Task::SameAnswer)?)?;
+    if traces.counts.values().all(|counts| counts.ran == 0) {
+        return Ok((Status::Unchecked, "no patch ran".to_owned()));
+    }
+    Ok(match outcome.difference {
+        Some(difference) => (Status::Failed, difference),
+        None => (Status::Passed, "the batch, another client and the threads change no bit of the logits".to_owned()),
+    })
 }
 
 fn judge(found: &Divergence, floor: &Divergence, budget: f64) -> Finding {

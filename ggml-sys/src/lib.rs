@@ -11,12 +11,16 @@ mod generated {
 }
 #[cfg(feature = "load")]
 mod llama;
+#[cfg(feature = "load")]
+mod replay;
 
 #[cfg(feature = "load")]
 pub use generated::ggml::GgmlApi;
 pub use generated::types::*;
 #[cfg(feature = "load")]
 pub use llama::{Context, ContextOptions, Llama, Model, SHIM_SOURCE, log_errors};
+#[cfg(feature = "load")]
+pub use replay::{Entry, Replay, Row};
 
 /// The KV cache types by the names that llama.cpp's options use.
 pub const CACHE_TYPES: [(&str, ggml_type); 9] = [

@@ -17,7 +17,8 @@ type Result<T> = std::result::Result<T, String>;
 
 /// The libraries stay loaded until the process ends, since ggml's threads may outlive this value.
 pub struct Llama {
-    api: ManuallyDrop<LlamaApi>,
+    pub(crate) api: ManuallyDrop<LlamaApi>,
+    pub(crate) shim: ManuallyDrop<Library>,
     load_model: unsafe extern "C" fn(*const c_char, i32) -> *mut llama_model,
     new_context: unsafe extern "C" fn(*mut llama_model, u32, u32, i32, bool, ggml_type) -> *mut llama_context,
     decode: unsafe extern "C" fn(*mut llama_context, *const llama_token, i32, i32) -> i32,
@@ -55,6 +56,7 @@ impl Llama {
                 load_model: *shim.get(b"lf_load_model").map_err(cannot_load)?,
                 new_context: *shim.get(b"lf_new_context").map_err(cannot_load)?,
                 decode: *shim.get(b"lf_decode").map_err(cannot_load)?,
+                shim,
             })
         }
     }
@@ -70,8 +72,8 @@ impl Llama {
 }
 
 pub struct Model<'a> {
-    llama: &'a Llama,
-    raw: *mut llama_model,
+    pub(crate) llama: &'a Llama,
+    pub(crate) raw: *mut llama_model,
 }
 
 #[derive(Debug, Clone, Copy)]

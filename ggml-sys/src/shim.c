@@ -10,8 +10,8 @@ struct llama_model * lf_load_model(const char * path, int32_t gpu_layers) {
     return llama_model_load_from_file(path, params);
 }
 
-struct llama_context * lf_new_context(struct llama_model * model, uint32_t cells, uint32_t batch, int32_t threads,
-        bool flash_attention, enum ggml_type cache) {
+static struct llama_context_params context_params(
+        uint32_t cells, uint32_t batch, int32_t threads, bool flash_attention, enum ggml_type cache) {
     struct llama_context_params params = llama_context_default_params();
     params.n_ctx                       = cells;
     params.n_batch                     = batch;
@@ -21,7 +21,12 @@ struct llama_context * lf_new_context(struct llama_model * model, uint32_t cells
     params.flash_attn_type = flash_attention ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
     params.type_k          = cache;
     params.type_v          = cache;
-    return llama_init_from_model(model, params);
+    return params;
+}
+
+struct llama_context * lf_new_context(struct llama_model * model, uint32_t cells, uint32_t batch, int32_t threads,
+        bool flash_attention, enum ggml_type cache) {
+    return llama_init_from_model(model, context_params(cells, batch, threads, flash_attention, cache));
 }
 
 // Continues sequence 0, with logits for the last `outputs` tokens.
@@ -37,5 +42,54 @@ int32_t lf_decode(struct llama_context * context, llama_token * tokens, int32_t 
     const int32_t status = llama_decode(context, batch);
     llama_synchronize(context);
     free(batch.logits);
+    return status;
+}
+
+struct lf_watcher {
+    void (*see_row)(void * state, const char * op, const char * name, const float * row, int64_t count);
+    void * state;
+};
+
+static bool watch(struct ggml_tensor * node, bool ask, void * data) {
+    const struct lf_watcher * watcher = data;
+    if (ask) {
+        // A view computes nothing, and may show a cache's other cells.
+        return node->type == GGML_TYPE_F32 && node->nb[0] == sizeof(float) && !node->view_src;
+    }
+    for (int64_t row = 0; ggml_backend_buffer_is_host(node->buffer) && row < ggml_nrows(node); row++) {
+        const int64_t plane = row / node->ne[1];
+        const size_t  offset =
+                row % node->ne[1] * node->nb[1] + plane % node->ne[2] * node->nb[2] + plane / node->ne[2] * node->nb[3];
+        const float * values = (const float *) ((const char *) node->data + offset);
+        watcher->see_row(watcher->state, ggml_op_desc(node), node->name, values, node->ne[0]);
+    }
+    return true;
+}
+
+// Two sequences that share one cache, as a server's slots do. `watcher` may be null.
+struct llama_context * lf_new_shared_context(struct llama_model * model, uint32_t cells, int32_t threads,
+        enum ggml_type cache, struct lf_watcher * watcher) {
+    struct llama_context_params params = context_params(cells, cells, threads, true, cache);
+    params.n_seq_max                   = 2;
+    params.kv_unified                  = true;
+    params.cb_eval                     = watcher ? watch : NULL;
+    params.cb_eval_user_data           = watcher;
+    return llama_init_from_model(model, params);
+}
+
+// Each entry is a token, its position and its sequence. Those of sequence 0 get logits.
+int32_t lf_decode_entries(struct llama_context * context, const int32_t (*entries)[3], int32_t count) {
+    struct llama_batch batch = llama_batch_init(count, 0, 1);
+    for (int32_t i = 0; i < count; i++) {
+        batch.token[i]     = entries[i][0];
+        batch.pos[i]       = entries[i][1];
+        batch.n_seq_id[i]  = 1;
+        batch.seq_id[i][0] = entries[i][2];
+        batch.logits[i]    = entries[i][2] == 0;
+    }
+    batch.n_tokens       = count;
+    const int32_t status = llama_decode(context, batch);
+    llama_synchronize(context);
+    llama_batch_free(batch);
     return status;
 }

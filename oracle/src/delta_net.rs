@@ -86,6 +86,7 @@ impl Case {
             has_gate_per_column: self.inputs[3].0 > 1,
             states: self.states.as_ptr(),
             out: out.as_mut_ptr(),
+            new_states: out.as_mut_ptr().wrapping_add(size * heads * tokens * sequences),
             snapshots,
             size,
             heads,

@@ -28,7 +28,7 @@ pub fn home() -> PathBuf {
 
 /// Those that this CPU can run.
 pub fn instruction_sets() -> Vec<Isa> {
-    let present: Vec<_> = Isa::ALL.into_iter().filter(|isa| isa.is_present()).collect();
+    let present: Vec<_> = Isa::present().collect();
     assert!(!present.is_empty(), "this CPU has no kernels to test");
     present
 }

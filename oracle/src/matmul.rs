@@ -30,30 +30,10 @@ impl Weights {
         kind: WeightType,
         rows: usize,
         columns: usize,
-        mut byte: impl FnMut() -> u8,
-        mut scale: impl FnMut() -> f32,
+        byte: impl FnMut() -> u8,
+        scale: impl FnMut() -> f32,
     ) -> Self {
-        let mut bytes: Vec<u8> = (0..rows * kind.row_bytes(columns)).map(|_| byte()).collect();
-        let as_f16 = |scale: f32| half::f16::from_f32(scale).to_bits();
-        for block in bytes.chunks_mut(kind.block().1) {
-            for offset in kind.f16_offsets() {
-                block[*offset..][..2].copy_from_slice(&as_f16(scale()).to_le_bytes());
-            }
-            // These types keep their scales in other ways.
-            match kind {
-                WeightType::F32 => block.copy_from_slice(&scale().to_le_bytes()),
-                WeightType::BF16 => block.copy_from_slice(&scale().to_le_bytes()[2..]),
-                WeightType::MXFP4 => block[0] = (scale().to_bits() >> 23) as u8,
-                WeightType::IQ1_M => {
-                    let bits = as_f16(scale());
-                    (0..4).for_each(|at| {
-                        block[49 + 2 * at] = block[49 + 2 * at] & 0x0f | ((bits >> (4 * at)) as u8) << 4
-                    });
-                }
-                _ => {}
-            }
-        }
-        Self { kind, layout: Layout::Rows, rows, columns, bytes }
+        Self { kind, layout: Layout::Rows, rows, columns, bytes: kind.sample(rows * columns, byte, scale) }
     }
 
     pub fn random(random: &mut Rng, kind: WeightType, rows: usize, columns: usize) -> Self {

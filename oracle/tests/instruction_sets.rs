@@ -34,4 +34,4 @@ macro_rules! tests {
     )*};
 }
 
-tests!(avx2: "avx2", avxvnni: "avxvnni", avx512: "avx512", neon: "neon");
+tests!(avx2: "avx2", avxvnni: "avxvnni", avx512: "avx512", neon: "neon", i8mm: "i8mm");

@@ -1,11 +1,13 @@
 //! DeltaNet on the CPU: reads the `GATED_DELTA_NET` and `SSM_CONV` nodes, and runs our kernels on them.
 
+mod in_place;
+
 use ggml_sys::{GGML_TYPE_F32, ggml_tensor};
 use lf_kernels::Team;
 use lf_kernels::attention::Rows;
 use lf_kernels::delta_net::{Convolution, DeltaNet, DeltaRule};
 
-use crate::cpu::{Cpu, Op};
+use crate::cpu::{Cpu, Fusion, Op};
 use crate::graph::Tensor;
 use crate::nodes::foreign::require_known;
 use crate::{Code, Decline};
@@ -15,6 +17,7 @@ pub static CODE: Code = Code {
         Op { name: "GATED_DELTA_NET", work_size, compute: apply_rule },
         Op { name: "SSM_CONV", work_size: |_, _| 0, compute: convolve },
     ],
+    cpu_fusion: Some(Fusion { first: "GET_ROWS", order: in_place::order, compute: in_place::compute }),
     ..Code::NONE
 };
 
@@ -40,10 +43,16 @@ fn float_sources<const N: usize>(node: &ggml_tensor, params: usize) -> Result<[&
 }
 
 unsafe fn apply_rule(cpu: Cpu, node: &ggml_tensor, team: &Team<'_>) -> Result<(), Decline> {
+    let (kernel, rule) = (DeltaNet::new(cpu.isa).ok_or(SHAPE)?, rule_of(node)?);
+    // SAFETY: the shapes are checked, and the caller is every thread of the pool.
+    unsafe { kernel.apply(&rule, team) };
+    Ok(())
+}
+
+fn rule_of(node: &ggml_tensor) -> Result<DeltaRule, Decline> {
     let [queries, keys, values, gates, betas, states] = float_sources(node, 1)?;
     let ([size, heads, tokens, sequences], snapshots) =
         (values.ne.map(|size| size as usize), node.op_params[0] as usize);
-    let count = |tensor: &ggml_tensor| tensor.ne.iter().product::<i64>() as usize;
     if !DeltaRule::takes_size(size) {
         return Err(HEAD_SIZE);
     }
@@ -52,9 +61,9 @@ unsafe fn apply_rule(cpu: Cpu, node: &ggml_tensor, team: &Team<'_>) -> Result<()
         && [gates, betas].iter().all(|factors| factors.ne[1..] == values.ne[1..])
         && [1, size].contains(&gates.size(0))
         && states.is_packed(4 * states.size(0))
-        && count(states) == size * size * heads * sequences
+        && states.count() == size * size * heads * sequences
         && (1..=i32::MAX as usize).contains(&snapshots)
-        && count(node) == count(values) + snapshots * count(states);
+        && node.count() == values.count() + snapshots * states.count();
     let rows =
         |tensor: &ggml_tensor| Rows { data: tensor.data.cast(), strides: [tensor.nb[1], tensor.nb[2], tensor.nb[3]] };
     let rule = DeltaRule {
@@ -66,6 +75,7 @@ unsafe fn apply_rule(cpu: Cpu, node: &ggml_tensor, team: &Team<'_>) -> Result<()
         has_gate_per_column: gates.size(0) == size,
         states: states.data.cast(),
         out: node.data.cast(),
+        new_states: node.data.cast::<f32>().wrapping_add(values.count()),
         snapshots,
         size,
         heads,
@@ -73,8 +83,7 @@ unsafe fn apply_rule(cpu: Cpu, node: &ggml_tensor, team: &Team<'_>) -> Result<()
         tokens,
         sequences,
     };
-    // SAFETY: the shapes are checked, and the caller is every thread of the pool.
-    DeltaNet::new(cpu.isa).filter(|_| is_covered).map(|kernel| unsafe { kernel.apply(&rule, team) }).ok_or(SHAPE)
+    is_covered.then_some(rule).ok_or(SHAPE)
 }
 
 unsafe fn convolve(cpu: Cpu, node: &ggml_tensor, team: &Team<'_>) -> Result<(), Decline> {

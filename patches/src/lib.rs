@@ -9,9 +9,11 @@ include!(concat!(env!("OUT_DIR"), "/series.rs"));
 pub static REGISTRY: lf_switches::Registry =
     lf_switches::Registry { patches: PATCHES, cpu_has: |name| lf_kernels::Isa::choose(name).is_some() };
 
-/// The runtime finds this by its name when the library is linked.
+// The runtime finds these two by their names when the library is linked.
 #[unsafe(no_mangle)]
-static GGML_LF_SERIES: Series = Series { registry: &REGISTRY, states: STATES, left_out: LEFT_OUT };
+static GGML_LF_REGISTRY: &lf_switches::Registry = &REGISTRY;
+#[unsafe(no_mangle)]
+static GGML_LF_SERIES: Series = Series { states: STATES, left_out: LEFT_OUT };
 
 /// Property tests are seeded, so that a failure repeats.
 #[cfg(test)]

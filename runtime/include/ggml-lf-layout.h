@@ -1,6 +1,9 @@
 #pragma once
 
+#include "ggml-lf-rival.h"
 #include "ggml-lf.h"
+
+#include <string.h>
 
 // clang-format off
 // What the library's bindings assume. It compares these at load, and runs no kernel if one differs.
@@ -27,7 +30,9 @@
 
 static inline void ggml_lf_dequantize(enum ggml_type type, const uint8_t * block, size_t bytes, float * values) {
     const struct ggml_type_traits * traits = type < GGML_TYPE_COUNT ? ggml_get_type_traits(type) : NULL;
-    if (traits && traits->to_float && traits->type_size == bytes) {
+    if (type == GGML_TYPE_F32) {
+        memcpy(values, block, bytes);
+    } else if (traits && traits->to_float && traits->type_size == bytes) {
         traits->to_float(block, values, traits->blck_size);
     }
 }

@@ -4,13 +4,14 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 
 use ggml_sys::{ggml_compute_params, ggml_tensor, ggml_type};
 
-use crate::{Context, cpu, nodes, report, runtime, series};
+use crate::{Context, cpu, gpu, nodes, process, report, series, startup};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ggml_lf_attach_cpu(host: *const cpu::Host) {
     // SAFETY: every version of the struct starts with its own size, and `attach` reads on only if that matches.
     unsafe { cpu::host::attach(host) };
-    runtime::change_machine(|_| ());
+    process::change_machine(|_| ());
+    report::write_stats_at_exit();
 }
 
 /// The traits that mark weights as repacked by 8 rows and 8 bytes. Without this call, no repacked weight is read.
@@ -21,7 +22,7 @@ extern "C" fn ggml_lf_note_interleaved(
     iq4_nl: *const c_void,
     mxfp4: *const c_void,
 ) {
-    cpu::matmul::note_interleaved([q4_0, q4_k, iq4_nl, mxfp4]);
+    cpu::host::note_interleaved([q4_0, q4_k, iq4_nl, mxfp4]);
 }
 
 /// Whether weights of this type must stay in rows, since our kernels take all their work and cannot read `traits`' layout.
@@ -33,13 +34,14 @@ extern "C" fn ggml_lf_refuses_repacking(kind: ggml_type, traits: *const c_void) 
 /// Call this before the first context is made.
 #[unsafe(no_mangle)]
 extern "C" fn ggml_lf_note_drafts(drafts: bool) {
-    runtime::change_machine(|machine| machine.drafts = drafts);
+    process::change_machine(|machine| machine.drafts = drafts);
+    gpu::refresh();
 }
 
 /// The first call writes the start-up log.
 #[unsafe(no_mangle)]
 extern "C" fn ggml_lf_note_context(flash_attention: bool, type_k: ggml_type, type_v: ggml_type, has_gpu: bool) {
-    runtime::announce(Some(&Context { flash_attention, type_k, type_v, has_gpu }));
+    startup::announce(Some(&Context { flash_attention, type_k, type_v, has_gpu }));
 }
 
 #[unsafe(no_mangle)]

@@ -1,8 +1,9 @@
 //! Reads ggml's tensors, and reorders a graph so that matmuls of one input stand together.
 
 use std::mem::offset_of;
+use std::ops::Range;
 
-use ggml_sys::{ggml_op, ggml_tensor};
+use ggml_sys::{GGML_TYPE_F32, ggml_op, ggml_tensor};
 
 /// What the bindings assume of a tensor, in the order of `GGML_LF_TENSOR_LAYOUT` in `ggml-lf-layout.h`.
 pub(crate) const TENSOR_LAYOUT: [usize; 9] = [
@@ -18,7 +19,7 @@ pub(crate) const TENSOR_LAYOUT: [usize; 9] = [
 ];
 
 /// The members of a group lie within a layer, and no layer has this many nodes.
-const REACH: usize = 128;
+pub const REACH: usize = 128;
 
 /// `GGML_OP_NONE`, which is the first op on every base.
 const LEAF: ggml_op = 0;
@@ -29,6 +30,13 @@ pub trait Tensor {
     fn name(&self) -> String;
     /// Whether rows of `row_bytes` follow one another with no gap, through all outer dimensions.
     fn is_packed(&self, row_bytes: usize) -> bool;
+    fn count(&self) -> usize;
+    /// Whether it is f32 values with no gaps.
+    fn is_floats(&self) -> bool;
+    /// The addresses from its first float to the end of its last.
+    fn span(&self) -> Range<usize>;
+    /// The tensor whose memory this one lies in, which may be itself.
+    fn owner(&self) -> *const ggml_tensor;
 }
 
 impl Tensor for ggml_tensor {
@@ -44,6 +52,23 @@ impl Tensor for ggml_tensor {
     fn name(&self) -> String {
         // SAFETY: ggml ends every name.
         unsafe { std::ffi::CStr::from_ptr(self.name.as_ptr()) }.to_string_lossy().into_owned()
+    }
+
+    fn count(&self) -> usize {
+        self.ne.iter().product::<i64>() as usize
+    }
+
+    fn is_floats(&self) -> bool {
+        self.type_ == GGML_TYPE_F32 && self.nb[0] == 4 && self.is_packed(4 * self.size(0))
+    }
+
+    fn span(&self) -> Range<usize> {
+        let last: usize = (0..4).map(|dimension| self.size(dimension).saturating_sub(1) * self.nb[dimension]).sum();
+        self.data.addr()..self.data.addr() + last + 4
+    }
+
+    fn owner(&self) -> *const ggml_tensor {
+        if self.view_src.is_null() { self } else { self.view_src }
     }
 
     fn is_packed(&self, row_bytes: usize) -> bool {
@@ -80,7 +105,7 @@ pub fn gather_chosen_matmuls(nodes: &mut [&ggml_tensor], is_chosen: impl Fn(&ggm
     while first < nodes.len() {
         let mut end = first + 1;
         if let (true, Some(input)) = (is_member(nodes[first]), nodes[first].source(1)) {
-            let memory = if input.view_src.is_null() { std::ptr::from_ref(input) } else { input.view_src };
+            let memory = input.owner();
             for later in first + 1..nodes.len().min(first + REACH) {
                 let node = nodes[later];
                 // A node that aliases the input may write to it.

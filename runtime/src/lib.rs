@@ -3,16 +3,22 @@
 //! It knows no patch by name. A panic cannot cross the ABI: at an `extern "C"` function Rust prints it and ends the process.
 
 mod abi;
+mod compare;
 pub mod cpu;
+mod decline;
 pub mod gpu;
 pub mod graph;
 pub mod nodes;
+pub mod os;
+mod process;
 mod report;
-mod runtime;
+mod saved;
 pub mod sequences;
 mod series;
+mod startup;
 mod state;
 
-pub use runtime::{Context, log, settings};
+pub use decline::Decline;
+pub use process::{log, settings};
 pub use series::Series;
-pub use state::{Code, Decline, State};
+pub use state::{Code, Context, State};

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::Once;
 
 use lf_switches::{Device, STATS};
 use serde::Serialize;
 
-use crate::State;
-use crate::runtime::{log, settings};
+use crate::process::{log, settings};
 use crate::series::states;
+use crate::{State, os};
 
 pub(crate) fn write_stats_at_exit() {
     extern "C" fn write_stats() {
@@ -21,9 +22,9 @@ pub(crate) fn write_stats_at_exit() {
             }
         }
     }
+    static REGISTERED: Once = Once::new();
     if settings().flag(&STATS) {
-        // SAFETY: the C library also runs the handler if this library is unloaded before the process ends.
-        unsafe { libc::atexit(write_stats) };
+        REGISTERED.call_once(|| os::at_exit(write_stats));
     }
 }
 

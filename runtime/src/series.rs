@@ -2,13 +2,11 @@
 
 use std::ffi::{CStr, CString};
 
-use lf_switches::Registry;
 use once_cell::sync::Lazy;
 
 use crate::State;
 
 pub struct Series {
-    pub registry: &'static Registry,
     pub states: &'static [&'static State],
     /// What did not fit the base: lines of a patch's id, a space and a note.
     pub left_out: &'static str,
@@ -18,10 +16,6 @@ pub struct Series {
 unsafe extern "Rust" {
     /// The `patches` crate defines it. ggml calls the library with no earlier step in which a list could be passed.
     safe static GGML_LF_SERIES: Series;
-}
-
-pub(crate) fn registry() -> &'static Registry {
-    GGML_LF_SERIES.registry
 }
 
 pub(crate) fn states() -> impl Iterator<Item = &'static State> {

@@ -1,20 +1,31 @@
 //! A patch in a running process: its code, where it is on, and its counters.
 
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use lf_switches::{Counters, Device, Patch, Settings};
+use ggml_sys::ggml_type;
+use lf_switches::{Counters, Device, Patch, Placement, Settings};
 
-use crate::runtime::{self, Context, log};
+use crate::decline::Decline;
+use crate::process::{log, machine, machine_version, settings};
 use crate::{cpu, gpu};
+
+/// The options of the first llama context.
+#[derive(Debug, Clone, Copy)]
+pub struct Context {
+    pub flash_attention: bool,
+    pub type_k: ggml_type,
+    pub type_v: ggml_type,
+    pub has_gpu: bool,
+}
 
 /// What the runtime asks of a patch. A patch with hooks of its own needs none of it.
 pub struct Code {
     /// What a user should know when a context starts with the patch on, such as an option that it needs.
     pub advise: fn(&Context) -> Option<String>,
-    pub cpu_attention: Option<cpu::attention::Rule>,
-    pub cpu_matmul: Option<cpu::matmul::Rules>,
+    pub cpu_attention: Option<cpu::rules::AttentionRule>,
+    pub cpu_matmul: Option<cpu::rules::MatmulRules>,
     /// For `MUL_MAT_ID`.
-    pub cpu_experts: Option<cpu::matmul::Rules>,
+    pub cpu_experts: Option<cpu::rules::MatmulRules>,
     pub cpu_ops: &'static [cpu::Op],
     pub cpu_fusion: Option<cpu::Fusion>,
     pub gpu: Option<gpu::Rules>,
@@ -32,27 +43,6 @@ impl Code {
     };
 }
 
-/// Why a patch left a call to stock.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Decline {
-    /// Its name in the counters.
-    pub reason: &'static str,
-    /// Logged the first time. `None` where the call was never the patch's to take.
-    pub explanation: Option<&'static str>,
-}
-
-impl Decline {
-    pub const BATCH_SIZE: Self = Self::routine("batch_size");
-
-    pub const fn routine(reason: &'static str) -> Self {
-        Self { reason, explanation: None }
-    }
-
-    pub const fn because(reason: &'static str, explanation: &'static str) -> Self {
-        Self { reason, explanation: Some(explanation) }
-    }
-}
-
 pub struct State {
     pub patch: &'static Patch,
     /// `None` where the build leaves the patch out.
@@ -60,22 +50,35 @@ pub struct State {
     pub counters: Counters,
     /// The CPU's multiply-adds: those that the patch computed, and those that it declined and no other took.
     work: [AtomicU64; 2],
-    /// A bit for each device.
-    on: AtomicU8,
+    /// A bit for each device, below the version of the machine that they hold for.
+    on: AtomicU32,
 }
 
 impl State {
     pub const fn new(patch: &'static Patch, code: Option<&'static Code>) -> Self {
-        Self { patch, code, counters: Counters::new(), work: [const { AtomicU64::new(0) }; 2], on: AtomicU8::new(0) }
+        Self { patch, code, counters: Counters::new(), work: [const { AtomicU64::new(0) }; 2], on: AtomicU32::new(0) }
     }
 
     pub fn is_on(&self, device: Device) -> bool {
-        runtime::start();
-        self.on.load(Ordering::Relaxed) & 1 << device as u8 != 0
+        let (version, mut on) = (machine_version(), self.on.load(Ordering::Relaxed));
+        if on >> 8 != version {
+            on = self.placement().on.iter().fold(version << 8, |bits, device| bits | 1 << *device as u8);
+            self.on.store(on, Ordering::Relaxed);
+        }
+        on & 1 << device as u8 != 0
     }
 
-    pub(crate) fn turn_on(&self, devices: &[Device]) {
-        self.on.store(devices.iter().fold(0, |bits, device| bits | 1 << *device as u8), Ordering::Relaxed);
+    /// Where the switches put the patch, less the places where this build cannot run it.
+    pub(crate) fn placement(&self) -> Placement {
+        if self.code.is_none() {
+            return Placement { on: Vec::new(), why: "it is not in this build".to_owned() };
+        }
+        let mut placement = self.patch.place(settings(), &machine());
+        if let Some(why) = cpu::host::obstacle(settings()).filter(|_| placement.on.contains(&Device::Cpu)) {
+            placement.on.retain(|device| *device != Device::Cpu);
+            placement.why += &format!("; off on {}: {why}", Device::Cpu.name());
+        }
+        placement
     }
 
     pub fn has_cpu_kernel(&self, settings: &Settings) -> bool {

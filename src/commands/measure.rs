@@ -136,8 +136,14 @@ pub fn verify(app: &App, args: &MeasureArgs, json: bool) -> Result<()> {
             if json { eprintln!("{line}") } else { println!("{line}") }
         };
         let checks = lf_bench::verify::verify(rig, &app.series, &show);
+        let verdict = lf_bench::verify::overall(&checks);
         if json {
-            print_json(&serde_json::json!({"checks": checks}));
+            print_json(&serde_json::json!({"checks": checks, "verdict": verdict}));
+        } else {
+            let [passed, failed, unchecked] = [Status::Passed, Status::Failed, Status::Unchecked]
+                .map(|status| checks.iter().filter(|check| check.status == status).count());
+            let verdict = format!("{verdict:?}").to_lowercase();
+            println!("verdict: {verdict} ({passed} checks passed, {failed} failed, {unchecked} showed nothing)");
         }
         fail_naming(
             "these checks failed",

@@ -12,6 +12,7 @@ mod hybrid;
 mod launching;
 mod measuring;
 mod models;
+mod same_answer;
 mod serving;
 mod speculation;
 mod summary;

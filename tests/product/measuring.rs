@@ -1,5 +1,4 @@
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use lf_bench::report::Report;
@@ -18,14 +17,6 @@ fn small(args: &[&str]) -> Command {
     if !args.contains(&"-m") {
         command.args(["-m", synthetic::hybrid()]);
     }
-    command
-}
-
-fn planted(fault: &str, mut command: Command) -> Command {
-    // LD_PRELOAD cannot hold a space, so this is not in a scratch folder.
-    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("plant-{fault}.so"));
-    compile("tests/product/plant.c", &["-shared", "-fPIC"], &library);
-    command.env("LD_PRELOAD", library).env("LF_PLANT", fault);
     command
 }
 
@@ -50,7 +41,8 @@ fn verify_passes_on_a_real_model_and_leaves_what_never_ran_unchecked() {
     for id in ["0001", "0002", "0005", "0006", "0008", "0009", "0012"] {
         assert_eq!(status_of(&checks, id), ["passed"], "{id}: {checks:#}");
     }
-    assert_eq!([status_of(&checks, "off"), status_of(&checks, "all")], [["passed"; 2]; 2]);
+    assert_eq!(["off", "all", "same"].map(|id| status_of(&checks, id)), [["passed"; 2]; 3]);
+    assert_eq!(checks["verdict"], "passed");
     assert_eq!(["0003", "0013", "0016", "0018"].map(|id| status_of(&checks, id)), [["unchecked"]; 4]);
 }
 

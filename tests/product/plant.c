@@ -28,6 +28,12 @@ bool ggml_lf_cpu_compute(const struct ggml_compute_params * params, const struct
             pause();
         }
     }
+    // "batch" rounds attention in another way when the batch is odd.
+    if (ran && node->op == GGML_OP_FLASH_ATTN_EXT && node->ne[2] % 2 && !strcmp(plant, "batch") && params->nth == 1) {
+        for (int64_t i = 0; i < node->ne[0] * node->ne[1] * node->ne[2]; i++) {
+            ((uint32_t *) node->data)[i] |= 1;
+        }
+    }
     return ran;
 }
 

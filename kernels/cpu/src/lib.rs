@@ -12,6 +12,7 @@ mod codebook;
 pub mod delta_net;
 mod isa;
 pub mod matmul;
+pub mod rows;
 mod simd;
 mod team;
 mod words;

@@ -93,7 +93,28 @@ fn share(count: usize, thread: usize, threads: usize) -> Range<usize> {
 
 impl Team<'_> {
     /// This thread's even part of `0..count`, for work that is too small to repay a queue.
-    pub(crate) fn share(&self, count: usize) -> Range<usize> {
+    pub fn share(&self, count: usize) -> Range<usize> {
         share(count, self.index, self.size)
     }
+}
+
+/// Runs the queue on a clock of its own, with every other thread at half speed. It counts each thread's work, and returns
+/// the share of the time to the last thread's end for which the team was busy.
+#[cfg(test)]
+pub(crate) fn busy_share(costs: &[usize], threads: usize) -> f64 {
+    let mut room = vec![0; Carver::measure(|carver| Queue::carve(carver, threads))];
+    let queue = Queue::carve(&mut Carver::new(room.as_mut_ptr()), threads);
+    let team = |index| Team { index, size: threads, work: std::ptr::null_mut(), barrier: &|| () };
+    let teams: Vec<_> = (0..threads).map(team).collect();
+    // SAFETY: the queue has its room, and zeros are open cursors.
+    let mut takers: Vec<_> = teams.iter().map(|team| unsafe { queue.items(costs.len(), team) }).collect();
+    let (mut work, slowness) = (vec![0; threads], |thread: usize| 1 + thread % 2);
+    loop {
+        let free = (0..threads).min_by_key(|thread| work[*thread] * slowness(*thread)).unwrap();
+        let Some(item) = takers[free].next() else { break };
+        work[free] += costs[item];
+    }
+    assert_eq!(work.iter().sum::<usize>(), costs.iter().sum());
+    let times = (0..threads).map(|thread| work[thread] * slowness(thread));
+    times.clone().sum::<usize>() as f64 / (threads * times.max().unwrap()) as f64
 }

@@ -1,9 +1,11 @@
 //! The ggml that loaded the library, and the instruction set that our kernels use beside it.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::mem::offset_of;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use ggml_sys::{ggml_compute_params, ggml_op, ggml_tensor, ggml_threadpool, ggml_type};
+use lf_kernels::matmul::Layout;
 use lf_kernels::{Isa, Team};
 use lf_switches::{CPU_ISA, Settings};
 use once_cell::sync::{Lazy, OnceCell};
@@ -27,7 +29,25 @@ pub struct Host {
     op_count: ggml_op,
     op_name: unsafe extern "C" fn(ggml_op) -> *const c_char,
     /// Turns one block into floats, if the base has the type and its blocks have this many bytes.
-    dequantize: unsafe extern "C" fn(ggml_type, *const u8, usize, *mut f32),
+    pub(super) dequantize: unsafe extern "C" fn(ggml_type, *const u8, usize, *mut f32),
+    /// Lends stock's matmul of these weights and this input, whose sizes are the columns, the rows and the tokens.
+    pub(super) with_rival: unsafe extern "C" fn(
+        ggml_type,
+        *const u8,
+        *const f32,
+        *const i64,
+        unsafe extern "C" fn(*mut c_void, *const Rival),
+        *mut c_void,
+    ),
+}
+
+/// A graph of one matmul, whose weights lie as stock would load them.
+#[repr(C)]
+pub struct Rival {
+    pub(super) node: *const ggml_tensor,
+    backend: *mut c_void,
+    graph: *mut c_void,
+    pub(super) run: unsafe extern "C" fn(*const Rival),
 }
 
 /// In the order of `GGML_LF_LAYOUT` in `ggml-lf-layout.h`.
@@ -40,7 +60,22 @@ const LAYOUT: [usize; 4] = [
 
 /// With the name of each op. `Some(None)` once a ggml with other layouts has attached.
 static HOST: OnceCell<Option<(Host, Vec<String>)>> = OnceCell::new();
-static ISA: Lazy<Option<Isa>> = Lazy::new(|| Isa::choose(settings().value(&CPU_ISA)));
+
+/// A bit for each form of our kernels that may run: the one that is set, or else all that this CPU has.
+static FORMS: Lazy<AtomicU8> = Lazy::new(|| {
+    let wanted = settings().value(&CPU_ISA);
+    let forms = Isa::present().filter(|isa| wanted == CPU_ISA.default || wanted == isa.name());
+    AtomicU8::new(forms.fold(0, |bits, isa| bits | 1 << isa as u8))
+});
+
+/// Turns a form off for every op, since they all share its arithmetic.
+pub(super) fn distrust(isa: Isa) {
+    FORMS.fetch_and(!(1 << isa as u8), Ordering::Relaxed);
+}
+
+pub(super) fn is_trusted(isa: Isa) -> bool {
+    FORMS.load(Ordering::Relaxed) & 1 << isa as u8 != 0
+}
 
 /// # Safety
 /// `host` points to a struct that starts with its size.
@@ -64,13 +99,26 @@ pub(crate) unsafe fn attach(host: *const Host) {
     }
 }
 
+/// The `extra` that the base gives to weights that it has interleaved by 8 rows and 8 bytes.
+static INTERLEAVED: OnceCell<[usize; 4]> = OnceCell::new();
+
+pub(crate) fn note_interleaved(traits: [*const c_void; 4]) {
+    INTERLEAVED.get_or_init(|| traits.map(<*const c_void>::addr));
+}
+
+/// The layout of weights with this `extra`, if our kernels read it.
+pub(super) fn layout_of(traits: *const c_void) -> Option<Layout> {
+    if traits.is_null() {
+        return Some(Layout::Rows);
+    }
+    INTERLEAVED.get().is_some_and(|known| known.contains(&traits.addr())).then_some(Layout::Interleaved)
+}
+
 /// Why no kernel can run on this CPU with these settings.
 pub(crate) fn obstacle(settings: &Settings) -> Option<&'static str> {
     match Isa::choose(settings.value(&CPU_ISA)) {
         _ if matches!(HOST.get(), Some(None)) => Some("libggml-lf does not match this ggml"),
-        None if cfg!(target_arch = "aarch64") => {
-            Some("nobody has timed the NEON kernels; GGML_LF_CPU_ISA=neon tries them")
-        }
+        None if cfg!(target_arch = "aarch64") => Some("this CPU has no dot-product instructions"),
         None => Some("this CPU has no AVX2"),
         Some(_) => None,
     }
@@ -81,13 +129,14 @@ pub(crate) fn obstacle(settings: &Settings) -> Option<&'static str> {
 pub struct Cpu {
     pub(super) host: &'static Host,
     op_names: &'static [String],
+    /// The newest form of our kernels that may run.
     pub isa: Isa,
 }
 
 impl Cpu {
     pub(super) fn get() -> Option<Self> {
         let (host, op_names) = HOST.get()?.as_ref()?;
-        Some(Self { host, op_names, isa: (*ISA)? })
+        Some(Self { host, op_names, isa: Isa::ALL.into_iter().rfind(|isa| is_trusted(*isa))? })
     }
 
     /// As `ggml_op_name` gives it.

@@ -4,10 +4,10 @@ use std::ffi::c_void;
 
 use ggml_sys::{GGML_TYPE_F32, ggml_compute_params, ggml_tensor, ggml_type};
 pub use lf_kernels::matmul::WeightType;
-use lf_kernels::matmul::{Input, Layout, Matmul, Member, Routing};
-use once_cell::sync::OnceCell;
+use lf_kernels::matmul::{Input, Matmul, Member, Routing};
 
-use super::host::Cpu;
+use super::first_use;
+use super::host::{Cpu, layout_of};
 use super::rules::PREFILL_ROWS;
 pub use super::rules::{MatmulCall as Call, MatmulRules as Rules};
 use super::takers::{WORK_SIZE, first_to_compute, patches};
@@ -20,28 +20,16 @@ const LAYOUT: Decline = Decline::because("layout", "it does not know the layout 
 
 const MAX_GROUP: usize = 8;
 
-/// The `extra` that the base gives to weights that it has interleaved by 8 rows and 8 bytes.
-static INTERLEAVED: OnceCell<[usize; 4]> = OnceCell::new();
-
-pub(crate) fn note_interleaved(traits: [*const c_void; 4]) {
-    INTERLEAVED.get_or_init(|| traits.map(<*const c_void>::addr));
-}
-
-fn is_interleaved(traits: *const c_void) -> bool {
-    INTERLEAVED.get().is_some_and(|known| known.contains(&traits.addr()))
-}
-
 pub(crate) fn refuses_repacking(kind: ggml_type, traits: *const c_void) -> bool {
-    let Some(kind) = WeightType::from_id(kind).filter(|_| Cpu::get().is_some() && !is_renumbered(kind)) else {
-        return false;
-    };
+    let known = WeightType::from_id(kind).filter(|_| !is_renumbered(kind) && layout_of(traits).is_none());
+    let (Some(kind), Some(cpu)) = (known, Cpu::get().filter(|_| !first_use::is_timing_stock())) else { return false };
     // Any batch that is left to stock must find the layout that stock would have.
     let is_taken = |tokens| {
         let call = Call { tokens, weights: Some(kind), is_quantized: true, kernel: Ok(()) };
         let takes = |(_, rules): (_, Rules)| (rules.takes)(&call).is_ok();
-        patches(|code| code.cpu_matmul).any(takes) && patches(|code| code.cpu_experts).any(takes)
+        patches(|code| code.cpu_matmul).any(takes) && first_use::form(cpu, kind, tokens).is_ok()
     };
-    !traits.is_null() && !is_interleaved(traits) && [1, PREFILL_ROWS].into_iter().all(is_taken)
+    patches(|code| code.cpu_experts).next().is_some() && [1, 8, 2 * PREFILL_ROWS].into_iter().all(is_taken)
 }
 
 pub(super) fn is_matmul(cpu: Cpu, node: &ggml_tensor) -> bool {
@@ -59,13 +47,13 @@ fn work(node: &ggml_tensor) -> u64 {
 }
 
 enum Route {
-    Kernel(Member, Input),
+    Kernel(Matmul, Member, Input),
     RowByRow,
 }
 
 pub(super) fn work_size(cpu: Cpu, threads: usize, node: &ggml_tensor) -> usize {
-    match (takers(cpu, node).find_map(|(_, rules)| route(cpu, rules, node).ok()), Matmul::new(cpu.isa)) {
-        (Some(Route::Kernel(member, input)), Some(kernel)) => kernel.work_size(member.kind, &input, threads),
+    match takers(cpu, node).find_map(|(_, rules)| route(cpu, rules, node).ok()) {
+        Some(Route::Kernel(kernel, member, input)) => kernel.work_size(member.kind, &input, threads),
         _ => 0,
     }
 }
@@ -86,7 +74,7 @@ pub(super) unsafe fn compute(cpu: Cpu, params: &ggml_compute_params, node: &ggml
     // SAFETY: `route` checked the shapes, and the caller is every thread of the pool.
     first_to_compute(params, takers(cpu, node), work, |rules| unsafe {
         match route(cpu, rules, node)? {
-            Route::Kernel(member, input) => launch(cpu, params, &[member], &input)?,
+            Route::Kernel(kernel, member, input) => launch(cpu, params, kernel, &[member], &input)?,
             Route::RowByRow => row_by_row(cpu, params, node),
         }
         Ok(())
@@ -101,7 +89,8 @@ pub(super) unsafe fn compute_group(cpu: Cpu, params: &ggml_compute_params, nodes
         return 0;
     }
     let taker = takers(cpu, first).find_map(|(state, rules)| Some((state, rules, route(cpu, rules, first).ok()?)));
-    let Some((state, rules, Route::Kernel(leader, input))) = taker.filter(|(_, rules, _)| (rules.groups)()) else {
+    let Some((state, rules, Route::Kernel(kernel, leader, input))) = taker.filter(|(_, rules, _)| (rules.groups)())
+    else {
         return 0;
     };
     let fits = |member: &Member, other: &Input| {
@@ -112,13 +101,13 @@ pub(super) unsafe fn compute_group(cpu: Cpu, params: &ggml_compute_params, nodes
     let mut count = 1;
     for node in candidates.skip(1) {
         match route(cpu, rules, node) {
-            Ok(Route::Kernel(member, other)) if fits(&member, &other) => members[count] = member,
+            Ok(Route::Kernel(_, member, other)) if fits(&member, &other) => members[count] = member,
             _ => break,
         }
         count += 1;
     }
     // SAFETY: `route` checked each member, and the caller is every thread of the pool.
-    if count < 2 || unsafe { launch(cpu, params, &members[..count], &input) }.is_err() {
+    if count < 2 || unsafe { launch(cpu, params, kernel, &members[..count], &input) }.is_err() {
         return 0;
     }
     if params.ith == 0 {
@@ -127,10 +116,16 @@ pub(super) unsafe fn compute_group(cpu: Cpu, params: &ggml_compute_params, nodes
     count
 }
 
-unsafe fn launch(cpu: Cpu, params: &ggml_compute_params, members: &[Member], input: &Input) -> Result<(), Decline> {
-    let kernel = Matmul::new(cpu.isa)
-        .filter(|kernel| kernel.work_size(members[0].kind, input, params.nth as usize) <= params.wsize)
-        .ok_or(WORK_SIZE)?;
+unsafe fn launch(
+    cpu: Cpu,
+    params: &ggml_compute_params,
+    kernel: Matmul,
+    members: &[Member],
+    input: &Input,
+) -> Result<(), Decline> {
+    if kernel.work_size(members[0].kind, input, params.nth as usize) > params.wsize {
+        return Err(WORK_SIZE);
+    }
     // SAFETY: passed on from the caller.
     cpu.with_team(params, |team| unsafe { kernel.run(members, input, team) });
     Ok(())
@@ -171,7 +166,11 @@ fn route(cpu: Cpu, rules: Rules, node: &ggml_tensor) -> Result<Route, Decline> {
     (rules.takes)(&Call { tokens: product.tokens, weights: kind, is_quantized, kernel: member.map(drop) })?;
     let input = input_of(&product)?;
     match member {
-        Ok(member) => Ok(Route::Kernel(member, input)),
+        Ok(member) => {
+            // An expert sees only its share of the batch.
+            let tokens = input.products().div_ceil(input.routing.matrices());
+            Ok(Route::Kernel(first_use::form(cpu, member.kind, tokens)?, member, input))
+        }
         Err(_) if rules.row_by_row && product.require_dense().is_ok() => Ok(Route::RowByRow),
         Err(decline) => Err(decline),
     }
@@ -179,11 +178,7 @@ fn route(cpu: Cpu, rules: Rules, node: &ggml_tensor) -> Result<Route, Decline> {
 
 fn member_of(&Product { node, weights, rows, columns, .. }: &Product<'_>) -> Result<Member, Decline> {
     let kind = WeightType::from_id(weights.type_).ok_or(WEIGHT_TYPE)?;
-    let layout = match weights.extra.addr() {
-        0 => Layout::Rows,
-        _ if is_interleaved(weights.extra) => Layout::Interleaved,
-        _ => return Err(LAYOUT),
-    };
+    let layout = layout_of(weights.extra).ok_or(LAYOUT)?;
     if !is_leaf(weights) || weights.size(3) != 1 {
         return Err(NOT_DENSE);
     }

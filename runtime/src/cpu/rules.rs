@@ -46,5 +46,13 @@ pub struct Op {
     pub compute: unsafe fn(Cpu, &ggml_tensor, &Team<'_>) -> Result<(), Decline>,
 }
 
-/// Computes the leading nodes in one step and says how many, or 0. Every thread calls it, and it gets no work buffer.
-pub type Fusion = unsafe fn(Cpu, &[&ggml_tensor], &Team<'_>) -> usize;
+/// Several nodes that the patch computes in one step.
+#[derive(Clone, Copy)]
+pub struct Fusion {
+    /// The op of the first node, as `ggml_op_name` gives it.
+    pub first: &'static str,
+    /// Brings the nodes together, before the graph is allocated.
+    pub order: fn(Cpu, &mut [&ggml_tensor]),
+    /// Says how many of the leading nodes it computed, or 0. Every thread calls it, with the work buffer of the patch's ops.
+    pub compute: unsafe fn(Cpu, &[&ggml_tensor], &Team<'_>) -> usize,
+}

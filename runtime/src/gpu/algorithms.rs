@@ -6,8 +6,8 @@ use std::str::FromStr;
 use std::sync::Once;
 
 use super::gemm_switches::{ALGOS, FP8_ALGOS, LOG, TABLE_PREFIX};
-use super::saved::{self, Saved};
 use super::timing::{LEAST_GAIN, race};
+use crate::saved::{self, Saved};
 use crate::{log, settings};
 
 /// The most of the library's algorithms that are timed.
@@ -73,7 +73,7 @@ pub fn fastest(time: &dyn Fn(u8) -> f32) -> u8 {
 pub(super) fn choose(gpu: &str, library: u64, is_fp8: bool, shape: Shape, time: &dyn Fn(u8) -> f32) -> Option<u8> {
     let subject = format!("{gpu}, GEMM library {library}");
     let owner = saved::short_hash(&subject);
-    let tables = Tables { owner, file: Saved::new(&saved::folder(), "algorithms", subject) };
+    let tables = Tables { owner, file: Saved::new(&saved::folder("gpu"), "algorithms", subject) };
     let (kind, asked) = if is_fp8 { ("fp8", &FP8_ALGOS) } else { ("f16", &ALGOS) };
     let in_table = |table: Table| table.places.get(&shape).copied().unwrap_or(0);
     let (place, why) = match settings().value(asked) {

@@ -5,16 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, Once, PoisonError, RwLock, RwLockReadGuard};
 
 use ggml_sys::ggml_tensor;
-use lf_switches::{Gpu, Machine, Place};
+use lf_switches::{Gpu, Place};
 use once_cell::sync::OnceCell;
 
 use super::abi::Host;
 use super::request::Request;
 use super::results::CheckResults;
 use super::rules::Rules;
-use super::saved;
+use crate::saved;
 use crate::series::states;
-use crate::{State, log, runtime, settings};
+use crate::{State, log, process, settings};
 
 pub(super) struct Card {
     pub host: Host,
@@ -65,7 +65,7 @@ pub(super) fn attach(host: Host, names: Vec<[String; 2]>) {
     let (build, working) = (saved::build_of(host.run as *const c_void), Gpu::working(gpus.clone()));
     let card = |(gpu, [target, description]): (Gpu, [String; 2])| {
         let description = format!("{target}, {description}");
-        let results = Mutex::new(CheckResults::new(&saved::folder(), &description, &build));
+        let results = Mutex::new(CheckResults::new(&saved::folder("gpu"), &description, &build));
         Card { host, description, results, counts: working.contains(&gpu).into(), gpu, patches: RwLock::default() }
     };
     CARDS.get_or_init(|| gpus.into_iter().zip(names).map(card).collect());
@@ -74,11 +74,13 @@ pub(super) fn attach(host: Host, names: Vec<[String; 2]>) {
 pub(super) fn note_use(gpu: usize) {
     if let Some(card) = card(gpu) {
         card.counts.store(true, Ordering::Relaxed);
-        runtime::change_machine(|machine| machine.gpus = counted().map(|card| card.gpu.clone()).collect());
+        process::change_machine(|machine| machine.gpus = counted().map(|card| card.gpu.clone()).collect());
+        refresh();
     }
 }
 
-pub(crate) fn refresh(machine: &Machine) {
+pub(crate) fn refresh() {
+    let machine = &process::machine();
     for card in counted() {
         let on = states().filter(|state| state.patch.decide(settings(), machine, Place::Gpu(&card.gpu)).is_ok());
         *card.patches.write().unwrap_or_else(PoisonError::into_inner) =

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::abi::FAILED;
-use super::compare::{Finding, Output, Tolerance, compare};
 use super::timing::race;
 use crate::Decline;
+use crate::compare::{Finding, Output, Tolerance, compare};
 
 const INCONCLUSIVE: Decline = Decline::because(
     "input",

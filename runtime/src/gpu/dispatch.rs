@@ -14,7 +14,7 @@ use super::check::{self, Side, Trial};
 use super::rules::{Launch, Op, Route};
 use super::trial::{self, Call};
 use crate::graph::{self, Tensor};
-use crate::{Decline, State, runtime, settings};
+use crate::{Decline, State, settings, startup};
 
 /// The allocator reuses its plan by the nodes' places, so the order must be the same at every batch size. A patch takes only
 /// some sizes, so a matmul that stock may fuse with its reader stays where it is.
@@ -56,7 +56,7 @@ pub(super) unsafe fn compute(call: *mut c_void, gpu: usize, nodes: &[&ggml_tenso
         op if op == host.gated_delta_net => Op::GatedDeltaNet,
         _ => return 0,
     };
-    runtime::announce(None);
+    startup::announce(None);
     for (state, rules) in card.patches().iter().filter(|(_, rules)| rules.op == op) {
         let mut asked = nodes;
         let outcome = loop {

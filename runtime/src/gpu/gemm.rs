@@ -7,11 +7,11 @@ use lf_switches::Settings;
 use once_cell::sync::Lazy;
 
 use super::abi::Plan;
-use super::compare::Tolerance;
 use super::gemm_switches::{CHECK, CHUNK_MB, DIRECT, FP8_KEEP};
 use super::request::Request;
 use super::rules::{Launch, Route};
 use super::variant::Tokens;
+use crate::compare::Tolerance;
 use crate::graph::Tensor;
 use crate::nodes::matmul::Product;
 use crate::{Decline, settings};

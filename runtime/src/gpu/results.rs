@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use super::check::CheckResult;
-use super::saved::Saved;
 use super::timing::LEAST_GAIN;
 use super::variant::Variant;
+use crate::saved::Saved;
 use crate::{Decline, log};
 
 const WRONG: Decline = Decline::routine("wrong");

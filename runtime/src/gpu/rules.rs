@@ -5,10 +5,10 @@ use std::ffi::CStr;
 use ggml_sys::ggml_tensor;
 
 use super::abi::Plan;
-use super::compare::Tolerance;
 use super::request::Request;
 use super::variant::Variant;
 use crate::Decline;
+use crate::compare::Tolerance;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Op {

@@ -8,9 +8,9 @@ use ggml_sys::ggml_tensor;
 
 use super::abi::{self, CAPTURING, Host, Work};
 use super::check::{Side, Trial};
-use super::compare::Output;
 use super::rules::{Launch, Route};
 use crate::Decline;
+use crate::compare::Output;
 use crate::graph::Tensor;
 
 /// A matmul's results are judged in blocks of this many columns, which is the least that a GEMM's tile has.

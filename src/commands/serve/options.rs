@@ -111,7 +111,7 @@ impl Launch<'_> {
                     obstacle: self.model.and_then(|model| obstacle(group, model, device, has_graph_room)),
                     fallback: (group.add.iter())
                         .filter(|(option, _)| device == Device::Cpu && group.cpu_needs.contains(option))
-                    .cloned()
+                        .cloned()
                         .collect(),
                 }
             }));

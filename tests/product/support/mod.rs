@@ -135,6 +135,18 @@ pub fn compile(source: &str, flags: &[&str], out: &Path) {
         .ok();
 }
 
+/// `command` with a fault of `plant.c` in what it computes.
+pub fn planted(fault: &str, mut command: Command) -> Command {
+    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+        // LD_PRELOAD cannot hold a space, so this is not in a scratch folder.
+        let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plant.so");
+        compile("tests/product/plant.c", &["-shared", "-fPIC"], &library);
+        library
+    });
+    command.env("LD_PRELOAD", &*LIBRARY).env("LF_PLANT", fault);
+    command
+}
+
 /// Every file under `folder`, but git's own.
 pub fn files_of(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     let entries = walkdir::WalkDir::new(folder).into_iter().filter_entry(|entry| entry.file_name() != ".git").flatten();

@@ -5,12 +5,12 @@ use std::ops::Range;
 use super::mask::HIDDEN;
 use super::{Problem, TILE};
 
-/// Ranges are two tiles long up to the eighth, and then there are 4 for each doubling. So their bounds are the same for
+/// Ranges are two tiles long up to the 32nd, and then there are 16 for each doubling. So their bounds are the same for
 /// every call, and they stay few on a long cache.
 pub fn range_of(tile: usize) -> usize {
     let pairs = tile / 2;
-    let doublings = (pairs / 4).checked_ilog2().unwrap_or(0) as usize;
-    4 * doublings + (pairs >> doublings)
+    let doublings = (pairs / 16).checked_ilog2().unwrap_or(0) as usize;
+    16 * doublings + (pairs >> doublings)
 }
 
 pub struct Order {

@@ -8,6 +8,10 @@ use super::{Problem, Split, TILE};
 /// The query rows that share an unpacked tile. More would spread its cost further, but waste work at a causal edge.
 const SHARED_ROWS: usize = 192;
 
+/// With fewer rows than this, an item spends much of its time on unpacking.
+const ENOUGH_ROWS: usize = 32;
+const FEWEST_ROWS: usize = 8;
+
 const ITEMS_PER_THREAD: usize = 4;
 
 /// What the work buffer has room for. It follows from the shapes alone.
@@ -25,13 +29,15 @@ pub struct Limits<'a> {
 impl<'a> Limits<'a> {
     pub fn new(problem: &'a Problem, split: Split, threads: usize) -> Self {
         let group = problem.heads / problem.kv_heads;
+        let has_few_rows =
+            problem.sequences * problem.tokens * problem.heads <= ENOUGH_ROWS * ITEMS_PER_THREAD * threads;
         Self {
             problem,
             threads,
             group,
             tokens_per_item: (SHARED_ROWS / group).clamp(1, problem.tokens),
             rows_per_item: SHARED_ROWS.max(group).min(problem.tokens * problem.heads),
-            ranges: if split == Split::Columns { range_of(problem.columns / TILE) + 2 } else { 0 },
+            ranges: if split == Split::Columns && has_few_rows { range_of(problem.columns / TILE) + 2 } else { 0 },
         }
     }
 
@@ -71,17 +77,21 @@ impl<'a> Plan<'a> {
         let parts: usize = order.runs.iter().map(|run| if shares_ranges { run.ranges.len() } else { 1 }).sum();
         let head_items = parts * problem.kv_heads;
         let longest = order.runs.iter().map(|run| run.tokens.len()).max().unwrap_or(1);
-        let token_blocks =
-            longest.div_ceil(limits.tokens_per_item).max(wanted.div_ceil(head_items).min(longest * group / 32));
+        let token_blocks = longest
+            .div_ceil(limits.tokens_per_item)
+            .max(wanted.div_ceil(head_items).min(longest * group / ENOUGH_ROWS));
         let tokens_per_item = longest.div_ceil(token_blocks);
         // A cell's heads lie side by side in the cache, so an item that takes several reads whole cache lines.
         let most_groups = (SHARED_ROWS / (tokens_per_item * group)).min(head_items / wanted).clamp(1, problem.kv_heads);
-        // Where threads would else stay idle, they share even a group, and each unpacks its tiles.
-        let group_parts = (1..=group).rev().find(|parts| {
-            group.is_multiple_of(*parts) && parts * head_items * longest.div_ceil(tokens_per_item) <= limits.threads
-        });
-        let heads_per_item =
-            group / group_parts.unwrap_or(1) * problem.kv_heads.div_ceil(problem.kv_heads.div_ceil(most_groups));
+        // Where there are still too few items, threads share even a group, and each unpacks its tiles.
+        let items = head_items * longest.div_ceil(tokens_per_item);
+        let is_worthwhile = |parts: &usize| {
+            let is_wanted = parts * items <= 2 * wanted && tokens_per_item * group / parts >= FEWEST_ROWS;
+            group.is_multiple_of(*parts) && (is_wanted || parts * items <= limits.threads)
+        };
+        let group_parts =
+            if most_groups > 1 || items >= wanted { 1 } else { (1..=group).rfind(is_worthwhile).unwrap_or(1) };
+        let heads_per_item = group / group_parts * problem.kv_heads.div_ceil(problem.kv_heads.div_ceil(most_groups));
         let mut plan = Self { limits, order, shares_ranges, tokens_per_item, heads_per_item, ends: Vec::new() };
         for run in &order.runs {
             plan.ends.push(plan.items() + plan.counts(run).iter().product::<usize>());
@@ -117,6 +127,58 @@ impl<'a> Plan<'a> {
             heads: block(from_end / token_blocks / ranges, self.heads_per_item, 0..self.limits.problem.heads),
             tokens: block(from_end % token_blocks, self.tokens_per_item, run.tokens.clone()),
             ranges: if self.shares_ranges { range..range + 1 } else { 0..run.ranges.len() },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::attention::{Cache, CacheType, Rows};
+    use crate::team::busy_share;
+
+    /// For 32 heads that share one KV head.
+    fn busy(tokens: usize, columns: usize, split: Split, threads: usize) -> f64 {
+        let rows = Rows { data: std::ptr::null(), strides: [0; 3] };
+        let cache = Cache { rows, kind: CacheType::Q8_0, head_size: 128 };
+        let problem = Problem {
+            q: rows,
+            k: cache,
+            v: cache,
+            mask: None,
+            mask_sequences: 1,
+            kv_rows: None,
+            sinks: None,
+            out: std::ptr::null_mut(),
+            tokens,
+            columns,
+            heads: 32,
+            kv_heads: 1,
+            sequences: 1,
+            kv_sequences: 1,
+            scale: 1.0,
+            softcap: 0.0,
+            max_bias: 0.0,
+        };
+        let order = Order::by_columns(&problem);
+        let plan = Plan::new(Limits::new(&problem, split, threads), &order);
+        let cost = |item: Item<'_>| {
+            item.heads.len() * item.tokens.len() * item.run.ranges[item.ranges].iter().map(Range::len).sum::<usize>()
+        };
+        let costs: Vec<usize> = (0..plan.items()).map(|index| cost(plan.item(index))).collect();
+        assert_eq!(costs.iter().sum::<usize>(), 32 * tokens * columns / TILE);
+        busy_share(&costs, threads)
+    }
+
+    #[test]
+    fn unequal_threads_stay_busy_on_a_single_kv_head() {
+        for threads in [8, 12, 24, 64, 128] {
+            for (tokens, split, least) in [(1, Split::Columns, 0.5), (8, Split::Columns, 0.5), (512, Split::Rows, 0.7)]
+            {
+                let busy = busy(tokens, 32768, split, threads);
+                println!("{busy:.2} for {tokens} tokens and {threads} threads");
+                assert!(busy >= least, "{busy:.2} for {tokens} tokens and {threads} threads");
+            }
         }
     }
 }

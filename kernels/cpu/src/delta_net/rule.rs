@@ -28,8 +28,10 @@ pub struct DeltaRule {
     pub has_gate_per_column: bool,
     /// Contiguous, by head and sequence.
     pub states: *const f32,
-    /// Contiguous rows by head, token and sequence. The states follow: after the last token, after the one before, and so on.
+    /// Contiguous rows by head, token and sequence.
     pub out: *mut f32,
+    /// The states after the last token, after the one before, and so on. One set alone may replace `states`.
+    pub new_states: *mut f32,
     /// How many such sets of states there is room for.
     pub snapshots: usize,
     pub size: usize,
@@ -72,7 +74,7 @@ unsafe fn run_band<S: Simd>(rule: &DeltaRule, state: usize, first_row: usize) {
     let DeltaRule { size, heads, tokens, sequences, .. } = *rule;
     let (sequence, head, rows) = (state / heads, state % heads, BAND.min(size - first_row));
     let offset = (state * size + first_row) * size;
-    let snapshot = |back: usize| rule.out.add((tokens + back * size) * sequences * heads * size + offset);
+    let snapshot = |back: usize| rule.new_states.add(back * size * sequences * heads * size + offset);
     let (mut from, mut decays, scale) = (rule.states.add(offset), [0.0; LARGEST_SIZE], 1.0 / (size as f32).sqrt());
     for token in 0..tokens {
         let at = |rows: &Rows, head: usize| rows.at(head, token, sequence).cast::<f32>();

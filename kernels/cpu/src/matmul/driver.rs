@@ -4,22 +4,17 @@ use std::ops::Range;
 
 use super::formats::{Source, WeightType};
 use super::forms::{self, Task};
-use super::routing::{FEWEST_IN_PASS, MOST_IN_PASS, Pass, Sorted};
-use super::tile::{Half, ROWS, STEPS, Tile, Token, Totals, Writer};
+use super::routing::{MOST_IN_PASS, Pass, Sorted};
+use super::schedule::{PANEL_TILES, Schedule, longest_pass};
+use super::tile::{BLOCKS, Half, ROWS, STEPS, Tile, Token, Totals, Writer};
 use super::upcoming::Upcoming;
 use super::{Input, Layout, Member, input};
 use crate::team::{Carver, Queue};
 use crate::words::prefetch;
 use crate::{Isa, Team};
 
-/// The most tiles that lie in the first-level cache while the tokens pass.
-const PANEL_TILES: usize = 3;
-
 /// The tokens that meet each tile of a panel in turn, while they are in the first-level cache.
 const STRIDE_TOKENS: usize = 24;
-
-/// With this many items each, threads of unequal speed still end together.
-const ITEMS_PER_THREAD: usize = 8;
 
 struct Work {
     /// By tile of columns, then row of the input.
@@ -52,36 +47,18 @@ pub fn work_size(kind: WeightType, input: &Input, threads: usize) -> usize {
 
 pub unsafe fn run(isa: Isa, members: &[Member], input: &Input, team: &Team<'_>) {
     let work = Work::carve(&mut Carver::new(team.work), members[0].kind, input, team.index, team.size);
-    let strips: usize = members.iter().map(|member| member.rows.div_ceil(ROWS)).sum();
-    let wanted_items = ITEMS_PER_THREAD * team.size;
     if team.index == 0 {
-        // A narrow matrix has too few rows to share, so its tokens are shared too.
-        let even = (input.products() * strips / wanted_items).next_multiple_of(FEWEST_IN_PASS);
-        work.sorted.fill(input, even.clamp(FEWEST_IN_PASS, MOST_IN_PASS));
+        work.sorted.fill(input, longest_pass(members, input, team.size));
     }
     round_share(input, members[0].kind.rounding(), work.tokens, team);
     work.queue.open(team);
 
-    let passes = work.sorted.passes();
-    // Few tokens stay in the cache anyway, and a small matrix needs small panels to keep every thread busy.
-    let is_narrow = input.products() <= 32 * passes.len();
-    let panel_rows = ROWS * if is_narrow { 1 } else { (strips * passes.len() / wanted_items).clamp(1, PANEL_TILES) };
-    let panels: usize = members.iter().map(|member| member.rows.div_ceil(panel_rows)).sum();
-    let locate = |item: usize| {
-        let (pass, mut panel) = (passes.get(item / panels)?, item % panels);
-        for member in members {
-            if panel * panel_rows < member.rows {
-                return Some((pass, member, panel * panel_rows..member.rows.min((panel + 1) * panel_rows)));
-            }
-            panel -= member.rows.div_ceil(panel_rows);
-        }
-        None
-    };
+    let schedule = Schedule::new(members, input, work.sorted.passes(), team.size);
     let start_of = |pass: &Pass, member: &Member, row: usize| {
         member.weights.wrapping_add((pass.matrix * member.rows + row) * member.kind.row_bytes(input.columns))
     };
-    for item in work.queue.items(passes.len() * panels, team) {
-        let Some((pass, member, rows)) = locate(item) else { continue };
+    for item in work.queue.items(schedule.items(), team) {
+        let Some((pass, member, rows)) = schedule.item(item) else { continue };
         let [input_rows, output_rows] = work.sorted.rows(pass);
         if pass.matrix == input.routing.matrices() {
             for output_row in output_rows {
@@ -93,7 +70,7 @@ pub unsafe fn run(isa: Isa, members: &[Member], input: &Input, team: &Team<'_>) 
         let panel = Panel {
             member,
             weights,
-            next: locate(item + 1).map_or(weights, |(pass, member, rows)| start_of(pass, member, rows.start)),
+            next: schedule.item(item + 1).map_or(weights, |(pass, member, rows)| start_of(pass, member, rows.start)),
             row_bytes: member.kind.row_bytes(input.columns),
             rows,
             columns: input.columns,
@@ -170,10 +147,16 @@ impl Panel<'_> {
     pub unsafe fn write<const N: usize>(&self, token: usize, first_row: usize, totals: &[f32; N]) {
         let out = self.member.out.add(self.output_rows[token] as usize * self.member.rows + first_row);
         match self.rows.end - first_row {
-            ragged if ragged < N => out.copy_from_nonoverlapping(totals.as_ptr(), ragged),
+            ragged if ragged < N => write_ragged(out, &totals[..ragged]),
             _ => out.cast::<[f32; N]>().write_unaligned(*totals),
         }
     }
+}
+
+/// Inlined, it would turn the whole write into a call of memcpy too.
+#[inline(never)]
+unsafe fn write_ragged(out: *mut f32, totals: &[f32]) {
+    out.copy_from_nonoverlapping(totals.as_ptr(), totals.len());
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
@@ -183,16 +166,20 @@ unsafe fn multiply_in_tiles(isa: Isa, panel: &Panel<'_>, work: &Work) {
     let width = kind.rounding().tile_columns();
     let (tiles, count) = (panel.rows.len().div_ceil(ROWS), panel.input_rows.len());
     work.totals.write_bytes(0, tiles * count);
-    let blocks = tiles * (panel.columns * STEPS / 8).div_ceil(width);
-    let mut upcoming = panel.upcoming(blocks * (4 * Writer::PREFETCHES + forms::PREFETCHES * count.div_ceil(4)));
+    // Many tokens outgrow the cache. Where they lie side by side, the first tile's prefetches fetch the next of them.
+    let is_long = count > 2 * STRIDE_TOKENS && tiles > 1;
+    let streams_tokens = is_long && panel.input_rows[count - 1].wrapping_sub(panel.input_rows[0]) as usize == count - 1;
+    let is_scattered = !streams_tokens && count > STRIDE_TOKENS && count < panel.token_count;
+    let slots = |tokens: usize| forms::PREFETCHES * tokens.div_ceil(4);
+    let (blocks, column_tiles) = ((panel.columns * STEPS / 8).div_ceil(width), panel.columns.div_ceil(width));
+    let mut upcoming = panel
+        .upcoming(blocks * (tiles * 4 * Writer::PREFETCHES + (tiles - usize::from(streams_tokens)) * slots(count)));
     let mut sources = [panel.source(panel.rows.start); 2 * PANEL_TILES];
     for half in 1..2 * tiles {
         sources[half] = panel.source(panel.rows.start + 8 * half);
     }
     let tile_bytes = kind.row_bytes(width) * if layout == Layout::Interleaved { 8 } else { 1 };
-    // The CPU's own prefetcher follows a dense matmul's tokens, but not an expert's.
-    let is_scattered = count > STRIDE_TOKENS && count < panel.token_count;
-    for column_tile in 0..panel.columns.div_ceil(width) {
+    for column_tile in 0..column_tiles {
         let (columns, tokens) = (width.min(panel.columns - column_tile * width), panel.tokens_of(column_tile));
         for (half, source) in sources[..2 * tiles].iter_mut().enumerate() {
             source.columns = columns;
@@ -207,17 +194,25 @@ unsafe fn multiply_in_tiles(isa: Isa, panel: &Panel<'_>, work: &Work) {
                         (0..size_of::<Token>()).step_by(64).for_each(|line| prefetch(token.byte_add(line).cast()));
                     }
                 }
-                let totals = work.totals.add(tile * count + stride * STRIDE_TOKENS);
-                multiply(
-                    &Task { tile: work.tiles.add(tile), blocks: columns / 32, tokens, picks, totals },
-                    &mut upcoming,
-                );
+                let (first, totals) = (stride * STRIDE_TOKENS, work.totals.add(tile * count + stride * STRIDE_TOKENS));
+                let task = Task { tile: work.tiles.add(tile), blocks: columns / 32, tokens, picks, totals };
+                if streams_tokens && tile == 0 {
+                    let next = match panel.input_rows.get(first + STRIDE_TOKENS) {
+                        Some(row) => tokens.add(*row as usize),
+                        None => tokens.wrapping_add(panel.token_count + panel.input_rows[0] as usize),
+                    };
+                    let bytes = STRIDE_TOKENS * size_of::<Token>();
+                    multiply(&task, &mut Upcoming::new(next.cast(), bytes, BLOCKS * slots(STRIDE_TOKENS)));
+                } else {
+                    multiply(&task, &mut upcoming);
+                }
+                // These stores miss the cache, and a few at a time they overlap the next tile's work.
+                if column_tile + 1 == column_tiles {
+                    for token in 0..picks.len() {
+                        panel.write(first + token, panel.rows.start + tile * ROWS, &(*totals.add(token)).0);
+                    }
+                }
             }
-        }
-    }
-    for token in 0..count {
-        for (tile, first_row) in panel.rows.clone().step_by(ROWS).enumerate() {
-            panel.write(token, first_row, &(*work.totals.add(tile * count + token)).0);
         }
     }
 }

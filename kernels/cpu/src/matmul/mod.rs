@@ -1,7 +1,7 @@
 //! Weights of any type times f32 tokens: dense matmuls, stacks of them, and the experts of a mixture.
 //!
 //! 1. `routing` sorts the products by the matrix that they use, while `input` rounds each token once to int8.
-//! 2. `driver` hands out panels of rows to the threads.
+//! 2. `schedule` cuts the rows into panels, and `driver` hands those to the threads.
 //! 3. The weights' file in `formats` unpacks 8 rows at a time. For one or two tokens, `direct` multiplies them in registers.
 //!    For more they go into a `tile` of 16 rows, and one of the `forms` multiplies that by each token in turn.
 //!
@@ -15,6 +15,7 @@ pub(crate) mod formats;
 mod forms;
 mod input;
 mod routing;
+mod schedule;
 mod tile;
 mod upcoming;
 

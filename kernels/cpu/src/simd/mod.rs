@@ -112,11 +112,16 @@ macro_rules! with_simd {
                 type $simd = $crate::simd::Avx512;
                 $body
             }
+            #[cfg(target_arch = "aarch64")]
+            $crate::Isa::I8mm => {
+                type $simd = $crate::simd::Neon<true>;
+                $body
+            }
             _ => {
                 #[cfg(target_arch = "x86_64")]
                 type $simd = $crate::simd::Avx<false>;
                 #[cfg(target_arch = "aarch64")]
-                type $simd = $crate::simd::Neon;
+                type $simd = $crate::simd::Neon<false>;
                 $body
             }
         }

@@ -1,13 +1,13 @@
-//! [`Simd`] in four registers, for NEON with the dot-product extension.
+//! [`Simd`] in four registers, for NEON with the dot-product extension, and with i8mm.
 
 use std::arch::aarch64::*;
 
 use super::{Lanes, Simd, each};
 use crate::words::Floats;
 
-pub struct Neon;
+pub struct Neon<const I8MM: bool>;
 
-/// NEON multiplies signed by signed, so the codes are taken less 128, and the fifth register keeps what that takes away.
+/// Without i8mm, NEON multiplies signed by signed, so the codes are taken less 128, and the fifth register keeps what that takes away.
 #[derive(Clone, Copy)]
 pub struct Run([int32x4_t; 4], int32x4_t);
 
@@ -21,6 +21,30 @@ unsafe fn sdot(mut sums: int32x4_t, codes: int32x4_t, inputs: int32x4_t) -> int3
         options(pure, nomem, nostack),
     );
     sums
+}
+
+/// The same for unsigned codes.
+#[inline]
+#[target_feature(enable = "i8mm")]
+unsafe fn usdot(mut sums: int32x4_t, codes: int32x4_t, inputs: int32x4_t) -> int32x4_t {
+    std::arch::asm!(
+        "usdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+        inout(vreg) sums, in(vreg) codes, in(vreg) inputs,
+        options(pure, nomem, nostack),
+    );
+    sums
+}
+
+#[inline(never)]
+#[target_feature(enable = "dotprod")]
+unsafe fn with_dotprod<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}
+
+#[inline(never)]
+#[target_feature(enable = "dotprod,i8mm")]
+unsafe fn with_i8mm<T>(body: impl FnOnce() -> T) -> T {
+    body()
 }
 
 macro_rules! quarters {
@@ -38,16 +62,15 @@ macro_rules! lane_by_lane {
     )*};
 }
 
-impl Simd for Neon {
+impl<const I8MM: bool> Simd for Neon<I8MM> {
     type Ints = [int32x4_t; 4];
     type Floats = [float32x4_t; 4];
     type Run = Run;
     const WIDE: bool = true;
 
-    #[inline(never)]
-    #[target_feature(enable = "dotprod")]
+    #[inline(always)]
     unsafe fn call<T>(body: impl FnOnce() -> T) -> T {
-        body()
+        if I8MM { with_i8mm(body) } else { with_dotprod(body) }
     }
 
     #[inline(always)]
@@ -75,6 +98,9 @@ impl Simd for Neon {
     #[inline(always)]
     unsafe fn next(run: Self::Run, codes: Self::Ints, inputs: i32) -> Self::Run {
         let (inputs, minus_128) = (vdupq_n_s32(inputs), vreinterpretq_s32_s8(vdupq_n_s8(-128)));
+        if I8MM {
+            return Run(quarters!(at => usdot(run.0[at], codes[at], inputs)), run.1);
+        }
         Run(quarters!(at => sdot(run.0[at], veorq_s32(codes[at], minus_128), inputs)), sdot(run.1, minus_128, inputs))
     }
 

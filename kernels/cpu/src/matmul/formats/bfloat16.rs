@@ -9,9 +9,12 @@ pub struct Weights;
 
 impl Format for Weights {
     const BLOCK: (usize, usize) = (1, 2);
-    const F16_OFFSETS: &[usize] = &[];
     const ROUNDING: Rounding = Rounding::None;
     type Form = Plain;
+
+    fn set_scales(block: &mut [u8], scale: &mut dyn FnMut() -> f32) {
+        block.copy_from_slice(&scale().to_le_bytes()[2..]);
+    }
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -8,9 +8,12 @@ pub struct Weights;
 
 impl Format for Weights {
     const BLOCK: (usize, usize) = (1, 4);
-    const F16_OFFSETS: &[usize] = &[];
     const ROUNDING: Rounding = Rounding::None;
     type Form = Plain;
+
+    fn set_scales(block: &mut [u8], scale: &mut dyn FnMut() -> f32) {
+        block.copy_from_slice(&scale().to_le_bytes());
+    }
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -16,9 +16,13 @@ pub static CODEBOOK: Codebook = Codebook::new(2048, 8, 9, |entry, block| {
 
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 56);
-    const F16_OFFSETS: &[usize] = &[];
     const CODEBOOK: Option<&Codebook> = Some(&CODEBOOK);
     type Form = Grouped<4, 4, false>;
+
+    fn set_scales(block: &mut [u8], scale: &mut dyn FnMut() -> f32) {
+        let bits = cut_to_f16(scale());
+        (0..4).for_each(|at| block[49 + 2 * at] = block[49 + 2 * at] & 0x0f | ((bits >> (4 * at)) as u8) << 4);
+    }
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -84,7 +84,7 @@ pub enum Layout {
 pub(crate) trait Format {
     /// The weights in a block, and its bytes.
     const BLOCK: (usize, usize);
-    /// Where a block has f16 scales. Tests put finite values there, and random bytes in the rest.
+    /// Where a block has f16 scales.
     const F16_OFFSETS: &[usize] = &[0];
     const ROUNDING: Rounding = Rounding::Tile;
     const CODEBOOK: Option<&Codebook> = None;
@@ -92,12 +92,25 @@ pub(crate) trait Format {
     const INTERLEAVES: bool = false;
     type Form: Form;
 
+    /// Makes a valid block of random bytes, for checks and tests, by giving it finite scales.
+    fn set_scales(block: &mut [u8], scale: &mut dyn FnMut() -> f32) {
+        for offset in Self::F16_OFFSETS {
+            block[*offset..][..2].copy_from_slice(&cut_to_f16(scale()).to_le_bytes());
+        }
+    }
+
     /// Gives the sink one tile's width of eight rows.
     unsafe fn unpack(source: &Source, sink: &mut impl Sink);
 
     unsafe fn unpack_interleaved(_: &Source, _: &mut impl Sink) {
         unreachable!("the type is not taken in this layout")
     }
+}
+
+/// Rounds towards zero. The product has an f16's exponent bias.
+pub(crate) fn cut_to_f16(value: f32) -> u16 {
+    let bits = (value * 2f32.powi(-112)).to_bits();
+    (bits >> 16 & 0x8000 | bits >> 13 & 0x7fff) as u16
 }
 
 #[derive(Clone, Copy)]
@@ -178,7 +191,7 @@ unsafe fn to_tile<F: Format, const INTERLEAVED: bool>(source: &Source, half: Hal
 struct Entry {
     id: u32,
     block: (usize, usize),
-    f16_offsets: &'static [usize],
+    set_scales: fn(&mut [u8], &mut dyn FnMut() -> f32),
     rounding: Rounding,
     codebook: Option<&'static Codebook>,
     rows: Unpackers,
@@ -191,7 +204,7 @@ impl Entry {
         Self {
             id,
             block: F::BLOCK,
-            f16_offsets: F::F16_OFFSETS,
+            set_scales: F::set_scales,
             rounding: F::ROUNDING,
             codebook: F::CODEBOOK,
             rows: Unpackers::of::<F, false>(),
@@ -215,8 +228,11 @@ impl WeightType {
         self.entry().block
     }
 
-    pub fn f16_offsets(self) -> &'static [usize] {
-        self.entry().f16_offsets
+    /// Valid weights, whose codes and integer scales come from `byte`, and float scales from `scale`.
+    pub fn sample(self, count: usize, byte: impl FnMut() -> u8, mut scale: impl FnMut() -> f32) -> Vec<u8> {
+        let mut bytes: Vec<u8> = std::iter::repeat_with(byte).take(self.row_bytes(count)).collect();
+        bytes.chunks_mut(self.block().1).for_each(|block| (self.entry().set_scales)(block, &mut scale));
+        bytes
     }
 
     pub fn row_bytes(self, columns: usize) -> usize {
@@ -254,7 +270,7 @@ impl WeightType {
 mod prelude {
     pub use super::super::forms::{Blocked, Grouped, Plain};
     pub use super::super::input::Rounding;
-    pub(crate) use super::{Format, Sink, Source};
+    pub(crate) use super::{Format, Sink, Source, cut_to_f16};
     pub use crate::codebook::{Codebook, f16_power_of_two};
     pub(crate) use crate::simd::{each, unrolled};
     pub use crate::words::{Floats, NIBBLES, Words, ZERO, bits_of_step};

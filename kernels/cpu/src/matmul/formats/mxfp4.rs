@@ -10,10 +10,13 @@ const CODES: [u8; 16] = [12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4,
 
 impl Format for Weights {
     const BLOCK: (usize, usize) = (32, 17);
-    const F16_OFFSETS: &[usize] = &[];
     const ROUNDING: Rounding = Rounding::Block { zero_code: 12 };
     const INTERLEAVES: bool = true;
     type Form = Blocked<4, false>;
+
+    fn set_scales(block: &mut [u8], scale: &mut dyn FnMut() -> f32) {
+        block[0] = (scale().to_bits() >> 23) as u8;
+    }
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -10,6 +10,8 @@ pub struct Tolerance(f64);
 
 impl Tolerance {
     pub const EXACT: Self = Self(0.0);
+    /// For a kernel that differs only in the order of its f32 sums.
+    pub const FLOAT: Self = Self(1e-9);
     /// For a kernel that rounds to int8 or f16, as stock does in its own way.
     pub const FINE: Self = Self(2.5e-3);
     /// Rounding both operands to e4m3 gives about 1.4e-3, and more where the terms cancel.

@@ -1,20 +1,21 @@
-//! The files in which a GPU's check results and algorithm tables outlast the process.
+//! The files in which a device's check results and algorithm tables outlast the process.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, OsStr, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::ffi::c_void;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::os;
+
 const FORMAT: u64 = 1;
 
-pub fn folder() -> PathBuf {
+pub fn folder(device: &str) -> PathBuf {
     let named = std::env::var_os("LLAMA_OVERLAY_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    named.unwrap_or_else(|| dirs::cache_dir().unwrap_or_default().join("llama-overlay")).join("gpu")
+    named.unwrap_or_else(|| dirs::cache_dir().unwrap_or_default().join("llama-overlay")).join(device)
 }
 
 /// FNV-1a, which unlike the standard hasher stays the same between releases.
@@ -25,13 +26,8 @@ pub fn short_hash(text: &str) -> u32 {
 /// Tells builds apart, by the size and date of the files that hold `backend_code` and this code.
 pub fn build_of(backend_code: *const c_void) -> String {
     let stamp = |code: *const c_void| {
-        // SAFETY: dladdr fills the struct, and its file name is a C string when it succeeds.
-        let file = unsafe {
-            let mut found: libc::Dl_info = std::mem::zeroed();
-            (libc::dladdr(code, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))?
-        };
-        let about = fs::metadata(OsStr::from_bytes(file.to_bytes())).ok()?;
-        Some(format!("{}@{}", about.len(), about.mtime()))
+        let about = fs::metadata(os::file_of(code)?).ok()?;
+        Some(format!("{}@{}", about.len(), about.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs()))
     };
     [backend_code, build_of as *const c_void].map(|code| stamp(code).unwrap_or_default()).join(" ")
 }

@@ -1,0 +1,129 @@
+//! A request's logits depend on its tokens alone, however the server comes to compute them.
+
+use std::process::Command;
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use crate::support::server::{Server, verifications};
+use crate::support::*;
+
+const REPLY: usize = 12;
+
+struct Subject {
+    model: String,
+    cache: &'static str,
+    prompts: Vec<Vec<u32>>,
+    /// What is preloaded into the server.
+    fault: Option<&'static str>,
+}
+
+impl Subject {
+    /// The prompts share their start, so that caches are reused, and repeat themselves, so that n-grams draft.
+    fn new(model: String, cache: &'static str, longest: usize) -> Self {
+        let mut random = Rng::with_seed(1);
+        let mut words = |count: usize| (0..count).map(|_| random.u32(40..120)).collect::<Vec<_>>();
+        let start = words(longest / 3);
+        let prompt = |length: usize| start.iter().copied().chain(words(5).into_iter().cycle()).take(length).collect();
+        Self { model, cache, prompts: [longest, longest / 2, longest / 3 + 20].map(prompt).into(), fault: None }
+    }
+
+    fn server(&self, args: &[String]) -> Server {
+        let mut server: Command = command(patched().join("llama-server"));
+        server.args(["-m", &self.model, "--host", "127.0.0.1", "--fit", "off", "-fa", "on"]);
+        server.args(["-ctk", self.cache, "-ctv", self.cache]).args(args).env("LLAMA_TRACE", "1");
+        // With more threads than cores, a spinning barrier would take minutes.
+        server.env("OMP_WAIT_POLICY", "passive");
+        Server::start(match self.fault {
+            Some(fault) => planted(fault, server),
+            None => server,
+        })
+    }
+
+    /// The options under which a reply first differs from a lone run's.
+    fn first_difference(&self, rounds: u64) -> Option<String> {
+        let lone = self.server(&["-np".into(), "1".into()]);
+        let ask = |server: &Server, prompt: &[u32], fields: Value| {
+            let body = server::merged(json!({"prompt": prompt, "n_probs": 8, "seed": 5}), fields);
+            server.complete("", REPLY, body)
+        };
+        let greedy: Vec<_> = self.prompts.iter().map(|prompt| ask(&lone, prompt, json!({}))).collect();
+        let warm = json!({"temperature": 0.9, "cache_prompt": true});
+        let sampled = ask(&lone, &self.prompts[2], warm.clone());
+        assert_eq!(greedy[0]["completion_probabilities"].as_array().unwrap().len(), REPLY);
+        drop(lone);
+
+        (0..rounds).find_map(|round| {
+            let (mut random, folder) = (Rng::with_seed(round), scratch());
+            let (slots, has_drafts) = (random.usize(2..5), round % 2 == 1);
+            let mut args = format!(
+                "-np {slots} -ub {} -t {} {}",
+                [random.usize(3..32), random.usize(32..200)][round as usize / 2 % 2],
+                1 + (round + 1) % 3,
+                if round % 4 < 3 { "--kv-unified" } else { "--no-kv-unified" },
+            );
+            if has_drafts {
+                args += " --spec-type ngram-mod --spec-ngram-mod-n-match 2 --spec-ngram-mod-n-min 1";
+            }
+            let mut words: Vec<String> = args.split(' ').map(str::to_owned).collect();
+            words.extend(["--slot-save-path".to_owned(), folder.path().display().to_string()]);
+            let server = self.server(&words);
+            let mut requests: Vec<_> = (0..5).map(|at| (at % 3, random.u64(..300), random.bool())).collect();
+            random.shuffle(&mut requests);
+            let mut replies = server.together(&requests, |&(prompt, delay, reuses)| {
+                std::thread::sleep(Duration::from_millis(delay));
+                (ask(&server, &self.prompts[prompt], json!({"cache_prompt": reuses})), &greedy[prompt])
+            });
+            // A slot that is restored into another's place gets whatever cells are free.
+            ask(&server, &self.prompts[1], json!({"cache_prompt": true, "id_slot": 0, "n_predict": 1}));
+            server.post("/slots/0?action=save", &json!({"filename": "slot"}));
+            server.post("/slots/1?action=restore", &json!({"filename": "slot"}));
+            replies.push((ask(&server, &self.prompts[1], json!({"cache_prompt": true, "id_slot": 1})), &greedy[1]));
+            if !has_drafts {
+                replies.push((ask(&server, &self.prompts[2], warm.clone()), &sampled));
+            }
+            let log = server.stop().log;
+            assert!(!log.contains("may depend on the batch"), "{log}");
+            assert!(!has_drafts || !verifications(&log).is_empty(), "nothing was drafted");
+            replies.iter().any(|(found, wanted)| !is_same(found, wanted)).then_some(args)
+        })
+    }
+}
+
+/// The server gives no probabilities for a token that it took from a draft.
+fn is_same(found: &Value, wanted: &Value) -> bool {
+    let [found_steps, wanted_steps] =
+        [found, wanted].map(|reply| reply["completion_probabilities"].as_array().unwrap());
+    let is_bare = |step: &Value| step["top_logprobs"].as_array().is_none_or(Vec::is_empty);
+    found["tokens"] == wanted["tokens"]
+        && !is_bare(&found_steps[0])
+        && found_steps.iter().zip(wanted_steps).all(|(found, wanted)| is_bare(found) || found == wanted)
+}
+
+#[test]
+fn a_dense_model_repeats_itself() {
+    assert_eq!(Subject::new(model("smollm2-135m"), "q8_0", 300).first_difference(4), None);
+}
+
+#[test]
+fn a_mixture_of_experts_repeats_itself() {
+    assert_eq!(Subject::new(model(GRANITE), "f16", 150).first_difference(2), None);
+}
+
+#[test]
+fn a_hybrid_repeats_itself() {
+    assert_eq!(Subject::new(synthetic::hybrid().to_owned(), "q4_0", 420).first_difference(8), None);
+}
+
+#[test]
+fn a_rounding_that_depends_on_the_batch_is_found_and_verify_names_its_op() {
+    let subject = Subject { fault: Some("batch"), ..Subject::new(synthetic::hybrid().to_owned(), "f16", 100) };
+    assert!(subject.first_difference(4).is_some());
+
+    stock();
+    let verify = tool(&["verify", "-t", "1", "-d", "64", "-b", "32", "-m", synthetic::hybrid()]);
+    let ran = planted("batch", verify).fails(1, &["checks failed: same"]);
+    assert!(ran.out.contains("the first op that differs is FLASH_ATTN_EXT"), "{}", ran.out);
+    assert!(ran.out.lines().last().unwrap().starts_with("verdict: failed"), "{}", ran.out);
+}

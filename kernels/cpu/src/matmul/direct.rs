@@ -1,4 +1,4 @@
-//! One or two tokens times weights that are multiplied as they are unpacked, on AVX2. So few uses do not repay a tile.
+//! One or two tokens times weights that are multiplied as they are unpacked, on x86. So few uses do not repay a tile.
 //!
 //! The integer sums and the order of the float steps are those of the `forms`, so the bits are too.
 
@@ -10,7 +10,7 @@ use super::formats::{Format, Sink};
 use super::forms::{Form, Scaling};
 use super::tile::{Half, Tile, Token};
 use super::upcoming::Upcoming;
-use crate::simd::unrolled;
+use crate::simd::{Simd, outlined, unrolled};
 use crate::words::{Floats, Words, in_order};
 
 pub const MOST_TOKENS: usize = 2;
@@ -19,17 +19,21 @@ pub const MOST_TOKENS: usize = 2;
 pub type Direct = unsafe fn(&Panel<'_>, *mut Tile);
 
 /// For a panel of `T` tokens.
-#[target_feature(enable = "avx2,fma,f16c")]
-pub unsafe fn multiply<F: Format, const INTERLEAVED: bool, const T: usize>(panel: &Panel<'_>, scratch: *mut Tile) {
+pub unsafe fn multiply<S: Simd, F: Format, const INTERLEAVED: bool, const T: usize>(panel: &Panel<'_>, scratch: *mut Tile) {
+    outlined!(S, multiply_rows::<S, F, INTERLEAVED, T>(panel, scratch));
+}
+
+#[inline(always)]
+unsafe fn multiply_rows<S: Simd, F: Format, const INTERLEAVED: bool, const T: usize>(panel: &Panel<'_>, scratch: *mut Tile) {
     let (width, zero) = (F::ROUNDING.tile_columns(), Floats::splat(0.0));
     let fours = panel.rows.len().div_ceil(8) * (16 * panel.columns).div_ceil(width);
-    let mut sink = Multiplier::<F, T> {
+    let mut sink = Multiplier::<S, F, T> {
         tokens: [panel.tokens; T],
         sums: [Words::splat(0); T],
         chains: [[zero; 2]; T],
         totals: [zero; T],
         header: scratch,
-        upcoming: panel.upcoming(fours * Multiplier::<F, T>::PREFETCHES),
+        upcoming: panel.upcoming(fours * Multiplier::<S, F, T>::PREFETCHES),
         format: PhantomData,
     };
     for first_row in panel.rows.clone().step_by(8) {
@@ -55,7 +59,7 @@ pub unsafe fn multiply<F: Format, const INTERLEAVED: bool, const T: usize>(panel
 }
 
 /// Each lane is a row.
-struct Multiplier<F, const T: usize> {
+struct Multiplier<S, F, const T: usize> {
     tokens: [*const Token; T],
     sums: [Words; T],
     /// For float weights: the sums of the even and of the odd columns.
@@ -63,7 +67,7 @@ struct Multiplier<F, const T: usize> {
     totals: [Floats; T],
     header: *mut Tile,
     upcoming: Upcoming,
-    format: PhantomData<F>,
+    format: PhantomData<(S, F)>,
 }
 
 #[inline(always)]
@@ -71,7 +75,7 @@ unsafe fn add_pairs(sums: Words, a: Words, b: Words) -> Words {
     Words(in_order(_mm256_add_epi32(sums.0, _mm256_madd_epi16(a.0, b.0))))
 }
 
-impl<F: Format, const T: usize> Multiplier<F, T> {
+impl<S: Simd, F: Format, const T: usize> Multiplier<S, F, T> {
     /// For each four steps of 8 rows: one for each cache line that they take.
     const PREFETCHES: usize = (F::BLOCK.1 * F::ROUNDING.tile_columns() / F::BLOCK.0 / 2).div_ceil(64);
 
@@ -116,7 +120,7 @@ impl<F: Format, const T: usize> Multiplier<F, T> {
     }
 }
 
-impl<F: Format, const T: usize> Sink for Multiplier<F, T> {
+impl<S: Simd, F: Format, const T: usize> Sink for Multiplier<S, F, T> {
     #[inline(always)]
     fn header(&self) -> Half {
         Half { tile: self.header, first_row: 0 }
@@ -137,6 +141,13 @@ impl<F: Format, const T: usize> Sink for Multiplier<F, T> {
                 if const { matches!(F::Form::SCALING, Scaling::None) } {
                     let chain = &mut self.chains[token][step % 2];
                     *chain = weights.bits_as_floats().mul_add(inputs.bits_as_floats(), *chain);
+                } else if const { S::ROOMY } {
+                    run = _mm256_dpbusd_epi32(run, weights.0, inputs.0);
+                    if step == 3 {
+                        let is_scaled = const { matches!(F::Form::SCALING, Scaling::Groups(_)) };
+                        let run = if is_scaled { _mm256_mullo_epi32(run, _mm256_srai_epi32::<16>(scales.0)) } else { run };
+                        self.sums[token] = Words(in_order(_mm256_add_epi32(self.sums[token].0, run)));
+                    }
                 } else {
                     run = _mm256_add_epi16(run, _mm256_maddubs_epi16(weights.0, inputs.0));
                     if (step + 1).is_multiple_of(length) {

@@ -80,7 +80,7 @@ pub unsafe fn run(isa: Isa, members: &[Member], input: &Input, team: &Team<'_>) 
             output_rows,
         };
         #[cfg(target_arch = "x86_64")]
-        if let Some(multiply) = member.kind.unpackers(member.layout).direct.get(pass.count - 1) {
+        if let Some(multiply) = member.kind.unpackers(member.layout, isa).direct.get(pass.count - 1) {
             multiply(&panel, work.tiles);
             continue;
         }
@@ -162,14 +162,15 @@ unsafe fn write_ragged(out: *mut f32, totals: &[f32]) {
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
 unsafe fn multiply_in_tiles(isa: Isa, panel: &Panel<'_>, work: &Work) {
     let Member { kind, layout, .. } = *panel.member;
-    let (unpack, multiply) = (kind.unpackers(layout).to_tile, kind.multiplier(isa));
+    let (unpack, multiply) = (kind.unpackers(layout, isa).to_tile, kind.multiplier(isa));
     let width = kind.rounding().tile_columns();
     let (tiles, count) = (panel.rows.len().div_ceil(ROWS), panel.input_rows.len());
     work.totals.write_bytes(0, tiles * count);
     // Many tokens outgrow the cache. Where they lie side by side, the first tile's prefetches fetch the next of them.
     let is_long = count > 2 * STRIDE_TOKENS && tiles > 1;
     let streams_tokens = is_long && panel.input_rows[count - 1].wrapping_sub(panel.input_rows[0]) as usize == count - 1;
-    let is_scattered = !streams_tokens && count > STRIDE_TOKENS && count < panel.token_count;
+    // Later panels find an expert's tokens in the cache.
+    let is_scattered = !streams_tokens && panel.rows.start == 0 && count > STRIDE_TOKENS && count < panel.token_count;
     let slots = |tokens: usize| forms::PREFETCHES * tokens.div_ceil(4);
     let (blocks, column_tiles) = ((panel.columns * STEPS / 8).div_ceil(width), panel.columns.div_ceil(width));
     let mut upcoming = panel

@@ -17,6 +17,12 @@ pub use {avx2::Avx, avx512::Avx512};
 pub use self::neon::Neon;
 use crate::words::Floats;
 
+/// The set that every CPU with kernels has.
+#[cfg(target_arch = "x86_64")]
+pub type Baseline = Avx<false>;
+#[cfg(target_arch = "aarch64")]
+pub type Baseline = Neon<false>;
+
 pub const LANES: usize = 16;
 
 pub type Lanes<T> = [T; LANES];
@@ -118,10 +124,7 @@ macro_rules! with_simd {
                 $body
             }
             _ => {
-                #[cfg(target_arch = "x86_64")]
-                type $simd = $crate::simd::Avx<false>;
-                #[cfg(target_arch = "aarch64")]
-                type $simd = $crate::simd::Neon<false>;
+                type $simd = $crate::simd::Baseline;
                 $body
             }
         }

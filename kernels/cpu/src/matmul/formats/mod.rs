@@ -15,6 +15,7 @@ use super::tile::{Half, Writer};
 use super::upcoming::Upcoming;
 use crate::Isa;
 use crate::codebook::Codebook;
+use crate::simd::{Baseline, Simd, outlined};
 use crate::words::{Floats, Words};
 
 macro_rules! weight_types {
@@ -168,24 +169,30 @@ pub(super) struct Unpackers {
 }
 
 impl Unpackers {
-    const fn of<F: Format, const INTERLEAVED: bool>() -> Self {
-        Self {
-            to_tile: to_tile::<F, INTERLEAVED>,
+    /// Unpacking has no use for the other sets' dot products, but AVX-512 brings twice the registers and three-way logic.
+    fn of<F: Format, const INTERLEAVED: bool>(isa: Isa) -> Self {
+        match isa {
             #[cfg(target_arch = "x86_64")]
-            direct: [direct::multiply::<F, INTERLEAVED, 1>, direct::multiply::<F, INTERLEAVED, 2>],
+            Isa::Avx512 => Self::with::<crate::simd::Avx512, F, INTERLEAVED>(),
+            _ => Self::with::<Baseline, F, INTERLEAVED>(),
+        }
+    }
+
+    fn with<S: Simd, F: Format, const INTERLEAVED: bool>() -> Self {
+        Self {
+            to_tile: to_tile::<S, F, INTERLEAVED>,
+            #[cfg(target_arch = "x86_64")]
+            direct: [direct::multiply::<S, F, INTERLEAVED, 1>, direct::multiply::<S, F, INTERLEAVED, 2>],
         }
     }
 }
 
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
-unsafe fn to_tile<F: Format, const INTERLEAVED: bool>(source: &Source, half: Half, upcoming: &mut Upcoming) {
-    let mut writer = Writer { half, upcoming: *upcoming };
-    if INTERLEAVED {
-        F::unpack_interleaved(source, &mut writer)
-    } else {
-        F::unpack(source, &mut writer)
-    }
-    *upcoming = writer.upcoming;
+unsafe fn to_tile<S: Simd, F: Format, const INTERLEAVED: bool>(source: &Source, half: Half, upcoming: &mut Upcoming) {
+    outlined!(S, {
+        let (source, mut writer) = (*source, Writer { half, upcoming: *upcoming });
+        if INTERLEAVED { F::unpack_interleaved(&source, &mut writer) } else { F::unpack(&source, &mut writer) }
+        *upcoming = writer.upcoming;
+    })
 }
 
 struct Entry {
@@ -194,8 +201,8 @@ struct Entry {
     set_scales: fn(&mut [u8], &mut dyn FnMut() -> f32),
     rounding: Rounding,
     codebook: Option<&'static Codebook>,
-    rows: Unpackers,
-    interleaved: Option<Unpackers>,
+    rows: fn(Isa) -> Unpackers,
+    interleaved: Option<fn(Isa) -> Unpackers>,
     multiplier: fn(Isa) -> Multiply,
 }
 
@@ -207,8 +214,8 @@ impl Entry {
             set_scales: F::set_scales,
             rounding: F::ROUNDING,
             codebook: F::CODEBOOK,
-            rows: Unpackers::of::<F, false>(),
-            interleaved: if F::INTERLEAVES { Some(Unpackers::of::<F, true>()) } else { None },
+            rows: Unpackers::of::<F, false>,
+            interleaved: if F::INTERLEAVES { Some(Unpackers::of::<F, true>) } else { None },
             multiplier: forms::multiplier::<F::Form>,
         }
     }
@@ -257,8 +264,8 @@ impl WeightType {
         self.entry().codebook
     }
 
-    pub(super) fn unpackers(self, layout: Layout) -> &'static Unpackers {
-        self.entry().interleaved.as_ref().filter(|_| layout == Layout::Interleaved).unwrap_or(&self.entry().rows)
+    pub(super) fn unpackers(self, layout: Layout, isa: Isa) -> Unpackers {
+        self.entry().interleaved.filter(|_| layout == Layout::Interleaved).unwrap_or(self.entry().rows)(isa)
     }
 
     pub(super) fn multiplier(self, isa: Isa) -> Multiply {

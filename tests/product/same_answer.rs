@@ -29,10 +29,11 @@ impl Subject {
         Self { model, cache, prompts: [longest, longest / 2, longest / 3 + 20].map(prompt).into(), fault: None }
     }
 
-    fn server(&self, args: &[String]) -> Server {
+    fn server(&self, args: &[String], fuses: bool) -> Server {
         let mut server: Command = command(patched().join("llama-server"));
         server.args(["-m", &self.model, "--host", "127.0.0.1", "--fit", "off", "-fa", "on"]);
         server.args(["-ctk", self.cache, "-ctv", self.cache]).args(args).env("LLAMA_TRACE", "1");
+        server.env("GGML_CPU_DISABLE_FUSION", if fuses { "0" } else { "1" });
         // With more threads than cores, a spinning barrier would take minutes.
         server.env("OMP_WAIT_POLICY", "passive");
         Server::start(match self.fault {
@@ -43,7 +44,8 @@ impl Subject {
 
     /// The options under which a reply first differs from a lone run's.
     fn first_difference(&self, rounds: u64) -> Option<String> {
-        let lone = self.server(&["-np".into(), "1".into()]);
+        // It also computes each node by itself, which shows that the fusions change no bit.
+        let lone = self.server(&["-np".into(), "1".into()], false);
         let ask = |server: &Server, prompt: &[u32], fields: Value| {
             let body = server::merged(json!({"prompt": prompt, "n_probs": 8, "seed": 5}), fields);
             server.complete("", REPLY, body)
@@ -68,7 +70,7 @@ impl Subject {
             }
             let mut words: Vec<String> = args.split(' ').map(str::to_owned).collect();
             words.extend(["--slot-save-path".to_owned(), folder.path().display().to_string()]);
-            let server = self.server(&words);
+            let server = self.server(&words, true);
             let mut requests: Vec<_> = (0..5).map(|at| (at % 3, random.u64(..300), random.bool())).collect();
             random.shuffle(&mut requests);
             let mut replies = server.together(&requests, |&(prompt, delay, reuses)| {

@@ -19,12 +19,18 @@ pub const MOST_TOKENS: usize = 2;
 pub type Direct = unsafe fn(&Panel<'_>, *mut Tile);
 
 /// For a panel of `T` tokens.
-pub unsafe fn multiply<S: Simd, F: Format, const INTERLEAVED: bool, const T: usize>(panel: &Panel<'_>, scratch: *mut Tile) {
+pub unsafe fn multiply<S: Simd, F: Format, const INTERLEAVED: bool, const T: usize>(
+    panel: &Panel<'_>,
+    scratch: *mut Tile,
+) {
     outlined!(S, multiply_rows::<S, F, INTERLEAVED, T>(panel, scratch));
 }
 
 #[inline(always)]
-unsafe fn multiply_rows<S: Simd, F: Format, const INTERLEAVED: bool, const T: usize>(panel: &Panel<'_>, scratch: *mut Tile) {
+unsafe fn multiply_rows<S: Simd, F: Format, const INTERLEAVED: bool, const T: usize>(
+    panel: &Panel<'_>,
+    scratch: *mut Tile,
+) {
     let (width, zero) = (F::ROUNDING.tile_columns(), Floats::splat(0.0));
     let fours = panel.rows.len().div_ceil(8) * (16 * panel.columns).div_ceil(width);
     let mut sink = Multiplier::<S, F, T> {

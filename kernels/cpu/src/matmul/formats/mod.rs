@@ -190,7 +190,11 @@ impl Unpackers {
 unsafe fn to_tile<S: Simd, F: Format, const INTERLEAVED: bool>(source: &Source, half: Half, upcoming: &mut Upcoming) {
     outlined!(S, {
         let (source, mut writer) = (*source, Writer { half, upcoming: *upcoming });
-        if INTERLEAVED { F::unpack_interleaved(&source, &mut writer) } else { F::unpack(&source, &mut writer) }
+        if INTERLEAVED {
+            F::unpack_interleaved(&source, &mut writer)
+        } else {
+            F::unpack(&source, &mut writer)
+        }
         *upcoming = writer.upcoming;
     })
 }

@@ -1,0 +1,135 @@
+//! Prints the tables of `docs/performance.md`: stock, a peer and our defaults, each through its own `llama-bench`.
+
+mod layers;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use clap::{Parser, Subcommand};
+use lf_kernels::matmul::WeightType;
+use serde_json::Value;
+
+/// Prints a Markdown table of tokens per second. Each cell is stock / peer / ours, and ours against the faster of those two.
+#[derive(Parser)]
+struct Args {
+    /// The bin folder of a stock build
+    #[arg(long)]
+    stock: PathBuf,
+    /// The bin folder of a patched build
+    #[arg(long)]
+    ours: PathBuf,
+    /// The bin folder of another llama.cpp
+    #[arg(long)]
+    peer: Option<PathBuf>,
+    /// The default suits ik_llama.cpp
+    #[arg(long, default_value = "-fa 1 -mmp 0 -rtr 1 -w 0", allow_hyphen_values = true)]
+    peer_args: String,
+    #[arg(long, short, default_value_t = 2)]
+    threads: usize,
+    /// The builds take turns this often, in an order that reverses each time
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    #[command(subcommand)]
+    table: Table,
+}
+
+#[derive(Subcommand)]
+enum Table {
+    /// Prefill 256, 8 rows and decode, on random layers of these types, or of all
+    Weights { types: Vec<String> },
+    /// Prefill 2048 with each pair of cache types, as K/V
+    Caches { model: PathBuf, pairs: Vec<String> },
+    /// Prefill 512, 8 rows and decode
+    Models { models: Vec<PathBuf> },
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] * values[values.len() / 2]).sqrt()
+}
+
+impl Args {
+    /// The median speed of each test. `None` if the build cannot run them.
+    fn speeds(&self, bin: &Path, model: &Path, options: &str) -> Option<Vec<f64>> {
+        let mut bench = Command::new(bin.join("llama-bench"));
+        bench
+            .arg("-m")
+            .arg(model)
+            .args(["-o", "json", "-t", &self.threads.to_string()])
+            .args(options.split_whitespace());
+        let output = String::from_utf8(bench.output().ok()?.stdout).ok()?;
+        let tests: Vec<Value> = serde_json::from_str(&output[output.find('[')?..]).ok()?;
+        let speed =
+            |test: &Value| Some(median(test["samples_ts"].as_array()?.iter().filter_map(Value::as_f64).collect()));
+        tests.iter().map(speed).collect()
+    }
+
+    fn print_row(&self, name: &str, model: &Path, tests: &str) {
+        let own = format!("-fa on -lm none --no-warmup {tests}");
+        let builds = [
+            (Some(&self.stock), &own),
+            (self.peer.as_ref(), &format!("{} {tests}", self.peer_args)),
+            (Some(&self.ours), &own),
+        ];
+        let round = |number: u8| {
+            let mut speeds = [None, None, None];
+            for build in if number.is_multiple_of(2) { [0, 2, 1] } else { [1, 2, 0] } {
+                speeds[build] = builds[build].0.and_then(|bin| self.speeds(bin, model, builds[build].1));
+            }
+            speeds
+        };
+        let rounds: Vec<_> = (0..self.rounds).map(round).collect();
+        let cell = |test: usize| {
+            let of = |build: usize| {
+                rounds.iter().map(|round| Some(round[build].as_ref()?[test])).collect::<Option<Vec<_>>>()
+            };
+            let rates =
+                [0, 1, 2].map(|build| of(build).map_or("-".to_owned(), |rates| format!("{:.0}", median(rates))));
+            // Runs of one round are neighbours in time, so their ratio suffers least from the machine's drift.
+            let against =
+                |rival: usize| Some(median(of(2)?.iter().zip(of(rival)?).map(|(ours, other)| ours / other).collect()));
+            let least = [0, 1].into_iter().filter_map(against).reduce(f64::min);
+            rates.join(" / ") + &least.map_or(String::new(), |ratio| format!(": {ratio:.2}x"))
+        };
+        let count = rounds[0][2].as_ref().unwrap_or_else(|| panic!("our llama-bench fails on {name} with {own}")).len();
+        println!("| {name} | {} |", (0..count).map(cell).collect::<Vec<_>>().join(" | "));
+    }
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let args = Args::parse();
+    match &args.table {
+        Table::Weights { types } => {
+            let folder = tempfile::tempdir()?;
+            let find = |name: &String| {
+                let known = WeightType::ALL.into_iter().find(|kind| format!("{kind:?}").eq_ignore_ascii_case(name));
+                known.ok_or(format!("there is no weight type {name}"))
+            };
+            let kinds = if types.is_empty() {
+                WeightType::ALL.to_vec()
+            } else {
+                types.iter().map(find).collect::<Result<_, _>>()?
+            };
+            println!("| type | prefill 256 | 8 rows | decode |\n|---|---|---|---|");
+            for kind in kinds {
+                let model = folder.path().join("layers.gguf");
+                layers::write(kind, &model).map_err(|error| error.to_string())?;
+                args.print_row(&format!("{kind:?}"), &model, "-p 256,8 -n 12 -r 3");
+            }
+        }
+        Table::Caches { model, pairs } => {
+            println!("| K/V | prefill 2048 |\n|---|---|");
+            for pair in pairs {
+                let (keys, values) = pair.split_once('/').unwrap_or((pair, pair));
+                args.print_row(pair, model, &format!("-p 2048 -n 0 -r 1 -ctk {keys} -ctv {values}"));
+            }
+        }
+        Table::Models { models } => {
+            println!("| model | prefill 512 | 8 rows | decode |\n|---|---|---|---|");
+            for model in models {
+                args.print_row(&model.file_stem().unwrap_or_default().to_string_lossy(), model, "-p 512,8 -n 24 -r 3");
+            }
+        }
+    }
+    Ok(())
+}

@@ -147,4 +147,8 @@ fn main() {
         }
         print("delta-net".to_owned(), &|random, sum| delta_net(isa, random, sum));
     }
+    // As a machine's only process, it must not end before the serial port has sent all.
+    if std::process::id() == 1 {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+    }
 }

@@ -1,13 +1,13 @@
 //! One or two tokens times weights that are multiplied as they are unpacked, on x86. So few uses do not repay a tile.
 //!
-//! The integer sums and the order of the float steps are those of the `forms`, so the bits are too.
+//! The integer sums and the order of the float steps are those of the `schemes`, so the bits are too.
 
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
 
 use super::driver::Panel;
 use super::formats::{Format, Sink};
-use super::forms::{Form, Scaling};
+use super::schemes::{Scaling, Scheme};
 use super::tile::{Half, Tile, Token};
 use super::upcoming::Upcoming;
 use crate::simd::{Simd, outlined, unrolled};
@@ -93,7 +93,7 @@ impl<S: Simd, F: Format, const T: usize> Multiplier<S, F, T> {
     #[inline(always)]
     unsafe fn end_tile(&mut self) {
         for token in 0..T {
-            match F::Form::SCALING {
+            match F::Scheme::SCALING {
                 Scaling::Groups(group) => self.end_groups(token, group),
                 Scaling::Blocks => {}
                 Scaling::None => {
@@ -108,7 +108,7 @@ impl<S: Simd, F: Format, const T: usize> Multiplier<S, F, T> {
     unsafe fn end_groups(&mut self, token: usize, group: usize) {
         let (header, sums) = (&*self.header, std::mem::replace(&mut self.sums[token], Words::splat(0)));
         let group_sums = if group == 8 { Token::SUMS_OF_32 } else { Token::SUMS_OF_16 };
-        let mut mins = if F::Form::HAS_MINS { Words::splat(0) } else { sums };
+        let mut mins = if F::Scheme::HAS_MINS { Words::splat(0) } else { sums };
         for pair in 0..32 / group {
             let inputs = Words::splat(Token::word(self.tokens[token], group_sums + 4 * pair));
             mins = add_pairs(mins, Words::load(header.mins[pair].as_ptr().cast()), inputs);
@@ -116,11 +116,11 @@ impl<S: Simd, F: Format, const T: usize> Multiplier<S, F, T> {
         let scale = (*self.tokens[token]).scales[0];
         self.accumulate(
             token,
-            if F::Form::HAS_MINS { sums } else { mins },
+            if F::Scheme::HAS_MINS { sums } else { mins },
             Floats::load(header.factors[0].as_ptr()),
             scale,
         );
-        if F::Form::HAS_MINS {
+        if F::Scheme::HAS_MINS {
             self.accumulate(token, mins, Floats::load(header.factors[1].as_ptr()), -scale);
         }
     }
@@ -135,22 +135,22 @@ impl<S: Simd, F: Format, const T: usize> Sink for Multiplier<S, F, T> {
     #[inline(always)]
     unsafe fn four_steps(&mut self, index: usize, steps: [Words; 4]) {
         self.upcoming.advance(Self::PREFETCHES);
-        let scales = match F::Form::SCALING {
+        let scales = match F::Scheme::SCALING {
             Scaling::Groups(group) => Words::load((*self.header).scales.as_ptr().add(4 * index / group).cast()),
             Scaling::Blocks | Scaling::None => Words::splat(0x0001_0001),
         };
-        let length = F::Form::RUN.min(4);
+        let length = F::Scheme::RUN.min(4);
         for token in 0..T {
             let mut run = _mm256_setzero_si256();
             unrolled!(step in 0..4 => {
                 let (weights, inputs) = (steps[step % 4], Words::splat(Token::word(self.tokens[token], 16 * index + 4 * step)));
-                if const { matches!(F::Form::SCALING, Scaling::None) } {
+                if const { matches!(F::Scheme::SCALING, Scaling::None) } {
                     let chain = &mut self.chains[token][step % 2];
                     *chain = weights.bits_as_floats().mul_add(inputs.bits_as_floats(), *chain);
                 } else if const { S::ROOMY } {
                     run = _mm256_dpbusd_epi32(run, weights.0, inputs.0);
                     if step == 3 {
-                        let is_scaled = const { matches!(F::Form::SCALING, Scaling::Groups(_)) };
+                        let is_scaled = const { matches!(F::Scheme::SCALING, Scaling::Groups(_)) };
                         let run = if is_scaled { _mm256_mullo_epi32(run, _mm256_srai_epi32::<16>(scales.0)) } else { run };
                         self.sums[token] = Words(in_order(_mm256_add_epi32(self.sums[token].0, run)));
                     }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::formats::{Source, WeightType};
-use super::forms::{self, Task};
 use super::routing::{MOST_IN_PASS, Pass, Sorted};
 use super::schedule::{PANEL_TILES, Schedule, longest_pass};
+use super::schemes::{self, Task};
 use super::tile::{BLOCKS, Half, ROWS, STEPS, Tile, Token, Totals, Writer};
 use super::upcoming::Upcoming;
 use super::{Input, Layout, Member, input};
@@ -171,7 +171,7 @@ unsafe fn multiply_in_tiles(isa: Isa, panel: &Panel<'_>, work: &Work) {
     let streams_tokens = is_long && panel.input_rows[count - 1].wrapping_sub(panel.input_rows[0]) as usize == count - 1;
     // Later panels find an expert's tokens in the cache.
     let is_scattered = !streams_tokens && panel.rows.start == 0 && count > STRIDE_TOKENS && count < panel.token_count;
-    let slots = |tokens: usize| forms::PREFETCHES * tokens.div_ceil(4);
+    let slots = |tokens: usize| schemes::PREFETCHES * tokens.div_ceil(4);
     let (blocks, column_tiles) = ((panel.columns * STEPS / 8).div_ceil(width), panel.columns.div_ceil(width));
     let mut upcoming = panel
         .upcoming(blocks * (tiles * 4 * Writer::PREFETCHES + (tiles - usize::from(streams_tokens)) * slots(count)));

@@ -3,7 +3,7 @@
 //! 1. `routing` sorts the products by the matrix that they use, while `input` rounds each token once to int8.
 //! 2. `schedule` cuts the rows into panels, and `driver` hands those to the threads.
 //! 3. The weights' file in `formats` unpacks 8 rows at a time. For one or two tokens, `direct` multiplies them in registers.
-//!    For more they go into a `tile` of 16 rows, and one of the `forms` multiplies that by each token in turn.
+//!    For more they go into a `tile` of 16 rows, and one of the `schemes` multiplies that by each token in turn.
 //!
 //! Integer sums are exact and floats are added in one fixed order, so a token's bits depend on neither the batch, the
 //! threads, the weights' layout nor the instruction set.
@@ -12,10 +12,10 @@
 mod direct;
 mod driver;
 pub(crate) mod formats;
-mod forms;
 mod input;
 mod routing;
 mod schedule;
+mod schemes;
 mod tile;
 mod upcoming;
 

@@ -20,7 +20,7 @@ pub const STEPS: usize = 64;
 pub const COLUMNS: usize = 4 * STEPS;
 pub const BLOCKS: usize = COLUMNS / 32;
 
-/// Each of the `forms` says what a weight is made of.
+/// Each of the `schemes` says what a weight is made of.
 #[repr(C, align(64))]
 pub struct Tile {
     pub codes: [Lanes<u32>; STEPS],

@@ -10,7 +10,7 @@ pub struct Weights;
 impl Format for Weights {
     const BLOCK: (usize, usize) = (1, 2);
     const ROUNDING: Rounding = Rounding::None;
-    type Form = Plain;
+    type Scheme = Plain;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -9,7 +9,7 @@ pub struct Weights;
 impl Format for Weights {
     const BLOCK: (usize, usize) = (1, 4);
     const ROUNDING: Rounding = Rounding::None;
-    type Form = Plain;
+    type Scheme = Plain;
 
     fn set_scales(block: &mut [u8], scale: &mut dyn FnMut() -> f32) {
         block.copy_from_slice(&scale().to_le_bytes());

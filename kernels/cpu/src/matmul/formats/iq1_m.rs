@@ -17,7 +17,7 @@ pub static CODEBOOK: Codebook = Codebook::new(2048, 8, 9, |entry, block| {
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 56);
     const CODEBOOK: Option<&Codebook> = Some(&CODEBOOK);
-    type Form = Grouped<4, 4, false>;
+    type Scheme = Grouped<4, 4, false>;
 
     fn set_scales(block: &mut [u8], scale: &mut dyn FnMut() -> f32) {
         let bits = cut_to_f16(scale());

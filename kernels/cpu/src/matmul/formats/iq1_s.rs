@@ -16,7 +16,7 @@ pub static CODEBOOK: Codebook = Codebook::new(2048, 8, 9, |entry, block| {
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 50);
     const CODEBOOK: Option<&Codebook> = Some(&CODEBOOK);
-    type Form = Grouped<8, 4, false>;
+    type Scheme = Grouped<8, 4, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

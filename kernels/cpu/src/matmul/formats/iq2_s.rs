@@ -15,7 +15,7 @@ pub static CODEBOOK: Codebook = Codebook::new(1024, 8, 0, |entry, block| {
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 82);
     const CODEBOOK: Option<&Codebook> = Some(&CODEBOOK);
-    type Form = Grouped<4, 1, false>;
+    type Scheme = Grouped<4, 1, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -15,7 +15,7 @@ pub static CODEBOOK: Codebook = Codebook::new(256, 8, 0, |entry, block| {
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 66);
     const CODEBOOK: Option<&Codebook> = Some(&CODEBOOK);
-    type Form = Grouped<8, 1, false>;
+    type Scheme = Grouped<8, 1, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -15,7 +15,7 @@ pub static CODEBOOK: Codebook = Codebook::new(512, 4, 0, |entry, block| {
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 110);
     const CODEBOOK: Option<&Codebook> = Some(&CODEBOOK);
-    type Form = Grouped<8, 4, false>;
+    type Scheme = Grouped<8, 4, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -15,7 +15,7 @@ impl Format for Weights {
     const ROUNDING: Rounding = Rounding::BlockInPairs;
     const CODEBOOK: Option<&Codebook> = Some(&CODEBOOK);
     const INTERLEAVES: bool = true;
-    type Form = Blocked<1, false>;
+    type Scheme = Blocked<1, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

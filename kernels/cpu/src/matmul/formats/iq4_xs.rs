@@ -17,7 +17,7 @@ impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 136);
     const ROUNDING: Rounding = Rounding::BlockInPairs;
     const CODEBOOK: Option<&Codebook> = Some(&CODEBOOK);
-    type Form = Blocked<1, false>;
+    type Scheme = Blocked<1, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

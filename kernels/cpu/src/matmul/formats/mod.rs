@@ -9,8 +9,8 @@ mod nibbles;
 
 #[cfg(target_arch = "x86_64")]
 use super::direct::{self, Direct};
-use super::forms::{self, Form, Multiply};
 use super::input::Rounding;
+use super::schemes::{self, Multiply, Scheme};
 use super::tile::{Half, Writer};
 use super::upcoming::Upcoming;
 use crate::Isa;
@@ -91,7 +91,7 @@ pub(crate) trait Format {
     const CODEBOOK: Option<&Codebook> = None;
     /// Whether [`Self::unpack_interleaved`] is written.
     const INTERLEAVES: bool = false;
-    type Form: Form;
+    type Scheme: Scheme;
 
     /// Makes a valid block of random bytes, for checks and tests, by giving it finite scales.
     fn set_scales(block: &mut [u8], scale: &mut dyn FnMut() -> f32) {
@@ -220,7 +220,7 @@ impl Entry {
             codebook: F::CODEBOOK,
             rows: Unpackers::of::<F, false>,
             interleaved: if F::INTERLEAVES { Some(Unpackers::of::<F, true>) } else { None },
-            multiplier: forms::multiplier::<F::Form>,
+            multiplier: schemes::multiplier::<F::Scheme>,
         }
     }
 }
@@ -279,8 +279,8 @@ impl WeightType {
 
 /// What a format's file needs.
 mod prelude {
-    pub use super::super::forms::{Blocked, Grouped, Plain};
     pub use super::super::input::Rounding;
+    pub use super::super::schemes::{Blocked, Grouped, Plain};
     pub(crate) use super::{Format, Sink, Source, cut_to_f16};
     pub use crate::codebook::{Codebook, f16_power_of_two};
     pub(crate) use crate::simd::{each, unrolled};

@@ -12,7 +12,7 @@ impl Format for Weights {
     const BLOCK: (usize, usize) = (32, 17);
     const ROUNDING: Rounding = Rounding::Block { zero_code: 12 };
     const INTERLEAVES: bool = true;
-    type Form = Blocked<4, false>;
+    type Scheme = Blocked<4, false>;
 
     fn set_scales(block: &mut [u8], scale: &mut dyn FnMut() -> f32) {
         block[0] = (scale().to_bits() >> 23) as u8;

@@ -7,7 +7,7 @@ pub struct Weights;
 impl Format for Weights {
     const BLOCK: (usize, usize) = (128, 18);
     const ROUNDING: Rounding = Rounding::Block { zero_code: 1 };
-    type Form = Blocked<8, false>;
+    type Scheme = Blocked<8, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -10,7 +10,7 @@ const EITHER_PAIR: [u8; 16] = [0, 1, 2, 3, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0];
 impl Format for Weights {
     const BLOCK: (usize, usize) = (64, 18);
     const ROUNDING: Rounding = Rounding::Block { zero_code: 1 };
-    type Form = Blocked<8, false>;
+    type Scheme = Blocked<8, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

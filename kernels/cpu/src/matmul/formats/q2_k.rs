@@ -9,7 +9,7 @@ pub struct Weights;
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 84);
     const F16_OFFSETS: &[usize] = &[80, 82];
-    type Form = Grouped<4, 4, true>;
+    type Scheme = Grouped<4, 4, true>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

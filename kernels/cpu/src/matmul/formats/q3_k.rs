@@ -9,7 +9,7 @@ pub struct Weights;
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 110);
     const F16_OFFSETS: &[usize] = &[108];
-    type Form = Grouped<4, 4, false>;
+    type Scheme = Grouped<4, 4, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

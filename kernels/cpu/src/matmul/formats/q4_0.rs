@@ -9,7 +9,7 @@ impl Format for Weights {
     const BLOCK: (usize, usize) = (32, 18);
     const ROUNDING: Rounding = Rounding::Block { zero_code: 8 };
     const INTERLEAVES: bool = true;
-    type Form = Blocked<8, false>;
+    type Scheme = Blocked<8, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

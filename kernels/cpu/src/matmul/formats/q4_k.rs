@@ -12,7 +12,7 @@ impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 144);
     const F16_OFFSETS: &[usize] = &[0, 2];
     const INTERLEAVES: bool = true;
-    type Form = Grouped<8, 8, true>;
+    type Scheme = Grouped<8, 8, true>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -8,7 +8,7 @@ pub struct Weights;
 impl Format for Weights {
     const BLOCK: (usize, usize) = (32, 22);
     const ROUNDING: Rounding = Rounding::Block { zero_code: 16 };
-    type Form = Blocked<4, false>;
+    type Scheme = Blocked<4, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

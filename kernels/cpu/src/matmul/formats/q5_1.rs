@@ -9,7 +9,7 @@ impl Format for Weights {
     const BLOCK: (usize, usize) = (32, 24);
     const F16_OFFSETS: &[usize] = &[0, 2];
     const ROUNDING: Rounding = Rounding::BLOCK_WITH_SUM;
-    type Form = Blocked<4, true>;
+    type Scheme = Blocked<4, true>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

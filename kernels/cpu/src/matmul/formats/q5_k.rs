@@ -8,7 +8,7 @@ pub struct Weights;
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 176);
     const F16_OFFSETS: &[usize] = &[0, 2];
-    type Form = Grouped<8, 4, true>;
+    type Scheme = Grouped<8, 4, true>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

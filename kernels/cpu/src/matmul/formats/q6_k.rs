@@ -9,7 +9,7 @@ pub struct Weights;
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 210);
     const F16_OFFSETS: &[usize] = &[208];
-    type Form = Grouped<4, 2, false>;
+    type Scheme = Grouped<4, 2, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -7,7 +7,7 @@ pub struct Weights;
 impl Format for Weights {
     const BLOCK: (usize, usize) = (32, 34);
     const ROUNDING: Rounding = Rounding::BlockInPairs;
-    type Form = Blocked<1, false>;
+    type Scheme = Blocked<1, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -9,7 +9,7 @@ pub struct Weights;
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 54);
     const F16_OFFSETS: &[usize] = &[52];
-    type Form = Grouped<8, 8, false>;
+    type Scheme = Grouped<8, 8, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

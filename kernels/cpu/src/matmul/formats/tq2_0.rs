@@ -8,7 +8,7 @@ pub struct Weights;
 impl Format for Weights {
     const BLOCK: (usize, usize) = (256, 66);
     const F16_OFFSETS: &[usize] = &[64];
-    type Form = Grouped<8, 8, false>;
+    type Scheme = Grouped<8, 8, false>;
 
     #[inline(always)]
     unsafe fn unpack(source: &Source, sink: &mut impl Sink) {

@@ -2,14 +2,14 @@
 //!
 //! A tile's even and odd columns are summed apart, so that a single token still has two chains of additions under way.
 
-use super::{Form, Scaling, prefetch_for};
+use super::{Scaling, Scheme, prefetch_for};
 use crate::matmul::tile::{STEPS, Tile, Token, Totals};
 use crate::matmul::upcoming::Upcoming;
 use crate::simd::{Lanes, Simd, unrolled};
 
 pub struct Plain;
 
-impl Form for Plain {
+impl Scheme for Plain {
     const SCALING: Scaling = Scaling::None;
 
     #[inline(always)]

@@ -23,7 +23,7 @@ pub enum Scaling {
 }
 
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub trait Form {
+pub trait Scheme {
     const SCALING: Scaling;
     /// The steps whose products fit 16 bits: `RUN * 2 * largest code * 127` is below 32768.
     const RUN: usize = 1;
@@ -55,26 +55,26 @@ pub type Multiply = unsafe fn(&Task<'_>, &mut Upcoming);
 /// For each block and each four tokens.
 pub const PREFETCHES: usize = 3;
 
-pub fn multiplier<F: Form>(isa: Isa) -> Multiply {
-    with_simd!(isa, S => all_tokens::<S, F>)
+pub fn multiplier<C: Scheme>(isa: Isa) -> Multiply {
+    with_simd!(isa, S => all_tokens::<S, C>)
 }
 
-unsafe fn all_tokens<S: Simd, F: Form>(task: &Task<'_>, upcoming: &mut Upcoming) {
+unsafe fn all_tokens<S: Simd, C: Scheme>(task: &Task<'_>, upcoming: &mut Upcoming) {
     outlined!(S, {
         let (mut done, mut ahead) = (0, *upcoming);
         if const { S::ROOMY } {
-            done = tokens_by::<S, F, 8>(task, done, &mut ahead);
-        } else if const { matches!(F::SCALING, Scaling::None) } {
+            done = tokens_by::<S, C, 8>(task, done, &mut ahead);
+        } else if const { matches!(C::SCALING, Scaling::None) } {
             // Eight sums would only just cover the latency of two multiply-add units. No remainder of 2 is left.
             while !matches!(task.picks.len() - done, 0..6 | 8) {
-                done = tokens_at::<S, F, 6>(task, done, &mut ahead);
+                done = tokens_at::<S, C, 6>(task, done, &mut ahead);
             }
         }
-        done = tokens_by::<S, F, 4>(task, done, &mut ahead);
+        done = tokens_by::<S, C, 4>(task, done, &mut ahead);
         match task.picks.len() - done {
-            1 => tokens_at::<S, F, 1>(task, done, &mut ahead),
-            2 => tokens_at::<S, F, 2>(task, done, &mut ahead),
-            3 => tokens_at::<S, F, 3>(task, done, &mut ahead),
+            1 => tokens_at::<S, C, 1>(task, done, &mut ahead),
+            2 => tokens_at::<S, C, 2>(task, done, &mut ahead),
+            3 => tokens_at::<S, C, 3>(task, done, &mut ahead),
             _ => done,
         };
         *upcoming = ahead;
@@ -83,24 +83,24 @@ unsafe fn all_tokens<S: Simd, F: Form>(task: &Task<'_>, upcoming: &mut Upcoming)
 
 /// Multiplies `T` tokens at a time from `first` on, and returns the first that is left.
 #[inline(always)]
-unsafe fn tokens_by<S: Simd, F: Form, const T: usize>(
+unsafe fn tokens_by<S: Simd, C: Scheme, const T: usize>(
     task: &Task<'_>,
     mut first: usize,
     ahead: &mut Upcoming,
 ) -> usize {
     while task.picks.len() - first >= T {
-        first = tokens_at::<S, F, T>(task, first, ahead);
+        first = tokens_at::<S, C, T>(task, first, ahead);
     }
     first
 }
 
 #[inline(always)]
-unsafe fn tokens_at<S: Simd, F: Form, const T: usize>(task: &Task<'_>, first: usize, ahead: &mut Upcoming) -> usize {
+unsafe fn tokens_at<S: Simd, C: Scheme, const T: usize>(task: &Task<'_>, first: usize, ahead: &mut Upcoming) -> usize {
     let mut tokens = [task.tokens; T];
     for token in 0..T {
         tokens[token] = task.tokens.add(*task.picks.get_unchecked(first + token) as usize);
     }
-    F::multiply::<S, T>(task.tile, task.blocks, tokens, task.totals.add(first), ahead);
+    C::multiply::<S, T>(task.tile, task.blocks, tokens, task.totals.add(first), ahead);
     first + T
 }
 
@@ -116,9 +116,9 @@ unsafe fn lanes<S: Simd, A>(array: *const A, index: usize) -> S::Ints {
 }
 
 /// The steps of a run. They never pass the end of a group or a block.
-const fn run_length<S: Simd, F: Form>() -> usize {
-    match F::SCALING {
-        _ if !S::WIDE => F::RUN,
+const fn run_length<S: Simd, C: Scheme>() -> usize {
+    match C::SCALING {
+        _ if !S::WIDE => C::RUN,
         Scaling::Groups(steps) => steps,
         Scaling::Blocks | Scaling::None => 8,
     }
@@ -126,7 +126,7 @@ const fn run_length<S: Simd, F: Form>() -> usize {
 
 /// Each token's sum over the run that starts at step `first`.
 #[inline(always)]
-unsafe fn runs<S: Simd, F: Form, const T: usize>(
+unsafe fn runs<S: Simd, C: Scheme, const T: usize>(
     tile: *const Tile,
     tokens: [*const Token; T],
     first: usize,
@@ -136,7 +136,7 @@ unsafe fn runs<S: Simd, F: Form, const T: usize>(
     for token in 1..T {
         runs[token] = S::first(codes, Token::word(tokens[token], 4 * first));
     }
-    unrolled!(step in 1..run_length::<S, F>() => {
+    unrolled!(step in 1..run_length::<S, C>() => {
         let codes = lanes::<S, _>(&raw const (*tile).codes, first + step);
         for token in 0..T {
             runs[token] = S::next(runs[token], codes, Token::word(tokens[token], 4 * (first + step)));

@@ -2,14 +2,14 @@
 //!
 //! With `MINS`, a weight is `factors[block] * code + mins[block]`. Without, it is `factors[block] * (code - zero code)`.
 
-use super::{Form, Scaling, accumulate, prefetch_for, run_length, runs};
+use super::{Scaling, Scheme, accumulate, prefetch_for, run_length, runs};
 use crate::matmul::tile::{BLOCKS, Tile, Token, Totals};
 use crate::matmul::upcoming::Upcoming;
 use crate::simd::{Simd, unrolled};
 
 pub struct Blocked<const RUN: usize, const MINS: bool>;
 
-impl<const RUN: usize, const MINS: bool> Form for Blocked<RUN, MINS> {
+impl<const RUN: usize, const MINS: bool> Scheme for Blocked<RUN, MINS> {
     const SCALING: Scaling = Scaling::Blocks;
     const RUN: usize = RUN;
     const HAS_MINS: bool = MINS;

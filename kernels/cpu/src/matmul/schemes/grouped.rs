@@ -3,14 +3,14 @@
 //! With `MINS`, a weight is `factors[0] * scale * code - factors[1] * min`.
 //! Without, it is `factors[0] * (scale * code + min)`, where the min takes back the code that stands for zero.
 
-use super::{Form, Scaling, accumulate, lanes, prefetch_for, run_length, runs};
+use super::{Scaling, Scheme, accumulate, lanes, prefetch_for, run_length, runs};
 use crate::matmul::tile::{BLOCKS, Tile, Token, Totals};
 use crate::matmul::upcoming::Upcoming;
 use crate::simd::{Simd, unrolled};
 
 pub struct Grouped<const GROUP: usize, const RUN: usize, const MINS: bool>;
 
-impl<const GROUP: usize, const RUN: usize, const MINS: bool> Form for Grouped<GROUP, RUN, MINS> {
+impl<const GROUP: usize, const RUN: usize, const MINS: bool> Scheme for Grouped<GROUP, RUN, MINS> {
     const SCALING: Scaling = Scaling::Groups(GROUP);
     const RUN: usize = RUN;
     const HAS_MINS: bool = MINS;

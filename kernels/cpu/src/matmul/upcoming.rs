@@ -1,9 +1,9 @@
 //! Prefetches the next panel's weights a few lines at a time, all through the work on this one.
 //!
 //! The CPU has room for only a few misses at once. Asked for in a burst, the lines would stall it, and memory would then
-//! sit idle while it multiplies.
+//! sit idle while it multiplies. They go to the second-level cache, which has room for more misses than the first.
 
-use crate::words::prefetch;
+use crate::words::prefetch_far;
 
 #[derive(Clone, Copy)]
 pub struct Upcoming {
@@ -21,7 +21,7 @@ impl Upcoming {
     #[inline(always)]
     pub unsafe fn advance(&mut self, prefetches: usize) {
         for _ in 0..prefetches {
-            prefetch(self.next);
+            prefetch_far(self.next);
             self.next = self.next.wrapping_add(self.stride);
         }
     }

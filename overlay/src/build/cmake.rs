@@ -12,10 +12,14 @@ use crate::process::{self, CARGO, CC, CMAKE, CXX, NINJA, Progress};
 use crate::store::{self, Lock};
 use crate::{Context, Error, Result};
 
+/// It lies beside the tree, so that stock gets it too.
+pub const LIGHT_SCRIPT: &str = include_str!("light.cmake");
+
 pub fn arguments(options: &Options, commit: Option<&str>) -> Vec<String> {
     let fixed = [
         "-DCMAKE_BUILD_TYPE=Release",
         "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON",
+        "-DCMAKE_PROJECT_llama.cpp_INCLUDE=../light.cmake",
         "-DLLAMA_BUILD_EXAMPLES=OFF",
         "-DLLAMA_BUILD_TESTS=OFF",
         "-DLLAMA_BUILD_APP=OFF",
@@ -62,6 +66,10 @@ impl<'a> Driver<'a> {
 
     pub fn configure(&mut self, arguments: &[String]) -> Result<()> {
         let output = self.folder.join("build");
+        let script = self.folder.join("light.cmake");
+        if fs::read_to_string(&script).ok().as_deref() != Some(LIGHT_SCRIPT) {
+            store::write_atomic(&script, LIGHT_SCRIPT.as_bytes())?;
+        }
         // cmake caches a failed search for a compiler, and a kill can leave its cache half written.
         let configured = output.join("configured-with");
         if fs::read_to_string(&configured).ok() == Some(arguments.join("\n")) {

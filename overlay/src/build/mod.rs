@@ -144,7 +144,7 @@ impl Options {
         let patched = plan.files(plan.fitted.len());
         let tree = Tree::new(&base, &patched, home)?;
         let arguments = cmake::arguments(self, self.base.commit(&base.root).as_deref());
-        let digest = sha256_hex(format!("{}{arguments:?}", tree.digest()).as_bytes());
+        let digest = sha256_hex(format!("{}{arguments:?}{}", tree.digest(), cmake::LIGHT_SCRIPT).as_bytes());
         let build = Build { folder: self.folder(home), record: self.record(&plan, &patched, digest) };
         let (source, tree_record) = (build.tree(), build.folder.join(TREE_RECORD));
         let is_recorded = || Build::open(&build.folder).map(|done| done.is_some_and(|it| it.record == build.record));

@@ -9,7 +9,7 @@ use lf_models::gguf::Header;
 use lf_overlay::base::{Base, BaseSpec};
 use lf_overlay::build::{self, Backend, Build, Tools};
 use lf_overlay::series::{Files, Series};
-use lf_overlay::{Context, Error, Result, checkout, hardware, store};
+use lf_overlay::{Context, Error, Result, checkout, hardware, package, store};
 use lf_switches::{Gpu, Layer, Settings};
 use serde::Deserialize;
 
@@ -37,8 +37,7 @@ pub struct App {
 
 impl App {
     pub fn new() -> Result<Self> {
-        let all = std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.to_str()?.trim().to_owned())));
+        let all = lf_switches::environment().into_iter().map(|(name, value)| (name, value.trim().to_owned()));
         let variables: Variables = envy::prefixed(PREFIX)
             .from_iter(all.filter(|(_, value)| !value.is_empty()))
             .map_err(|error| Error::input(format!("a {PREFIX}* variable is bad: {error}")))?;
@@ -80,8 +79,23 @@ impl App {
         BaseSpec::parse(arg.base.as_deref())?.with_diffs(&diffs, &self.home.join("bases"))
     }
 
+    /// The options of a command that only runs programs. In a package it uses that build, unless `args` ask for another.
+    pub fn options_to_run(&self, args: &BuildArgs) -> Result<build::Options> {
+        match own_package()?.filter(|package| !args.differ_from_usual(package.record.backend)) {
+            Some(package) => {
+                let options = self.options_for(package.record.backend, package.record.gpu_targets.clone(), args)?;
+                Ok(build::Options { prebuilt: Some(package), ..options })
+            }
+            None => self.build_options(args),
+        }
+    }
+
     pub fn build_options(&self, args: &BuildArgs) -> Result<build::Options> {
         let (backend, gpu_targets) = choose_backend(args)?;
+        self.options_for(backend, gpu_targets, args)
+    }
+
+    fn options_for(&self, backend: Backend, gpu_targets: Vec<String>, args: &BuildArgs) -> Result<build::Options> {
         let only = match &args.only {
             Some(ids) => Some(self.series.select(Some(ids))?[1..].iter().map(|patch| patch.id().to_owned()).collect()),
             None => None,
@@ -97,6 +111,7 @@ impl App {
             overwrite_edits: args.overwrite_edits,
             cmake_args: split_words(self.variables.cmake_args.as_deref(), "LLAMA_OVERLAY_CMAKE_ARGS")?,
             jobs: self.variables.jobs.map(usize::from),
+            prebuilt: None,
         })
     }
 
@@ -119,6 +134,12 @@ impl App {
     }
 }
 
+/// The build that lies beside this program, if it came in a package.
+pub fn own_package() -> Result<Option<Build>> {
+    let program = std::env::current_exe().at("find", Path::new("llama-overlay"))?;
+    package::open(&program.with_file_name(""))
+}
+
 pub enum ModelArg {
     File(PathBuf),
     Named(Recipe),
@@ -135,7 +156,9 @@ impl ModelArg {
 }
 
 pub fn split_words(text: Option<&str>, what: &str) -> Result<Vec<String>> {
-    shlex::split(text.unwrap_or_default()).ok_or_else(|| Error::input(format!("{what} has a quote that is not closed")))
+    // On Windows a backslash is part of a path, and escapes nothing.
+    let text = text.unwrap_or_default().replace('\\', if cfg!(windows) { "/" } else { "\\" });
+    shlex::split(&text).ok_or_else(|| Error::input(format!("{what} has a quote that is not closed")))
 }
 
 pub fn parse_gpus(list: &str) -> Result<Vec<Gpu>> {
@@ -145,7 +168,7 @@ pub fn parse_gpus(list: &str) -> Result<Vec<Gpu>> {
 
 /// A diff has one name however it is reached, since that name chooses the build's folder.
 fn diffs(arg: &BaseArg) -> Result<Vec<PathBuf>> {
-    arg.apply.iter().map(|diff| diff.canonicalize().at("read", diff).map_err(Error::into_input)).collect()
+    arg.apply.iter().map(|diff| dunce::canonicalize(diff).at("read", diff).map_err(Error::into_input)).collect()
 }
 
 impl From<BackendArg> for Backend {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use lf_overlay::build::Backend;
 
 const ENVIRONMENT: &str = "\
 Environment:
@@ -110,18 +111,8 @@ pub enum Command {
         #[arg(long, default_value_t = 30)]
         days: u32,
     },
-    /// Write a tarball of a build that runs on another machine
-    Package {
-        #[arg(long, value_name = "DIR", default_value = ".")]
-        out: PathBuf,
-        /// Keep the build for this CPU, in place of one that chooses its kernels on each machine
-        #[arg(long)]
-        native: bool,
-        #[command(flatten)]
-        tools: ToolsArg,
-        #[command(flatten)]
-        build: BuildArgs,
-    },
+    /// Write an archive of a build and this tool, which runs on another machine
+    Package(PackageArgs),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
     /// Print the man page, or write one for each command
@@ -149,6 +140,29 @@ pub struct ToolsArg {
     /// More of llama.cpp's tools, as in cli,imatrix, or `all`
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub tools: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Target {
+    /// A tarball
+    Linux,
+    /// A zip of the CPU backend, built with mingw-w64
+    Windows,
+}
+
+#[derive(Args)]
+pub struct PackageArgs {
+    #[arg(long, default_value = "linux", ignore_case = true)]
+    pub target: Target,
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub out: PathBuf,
+    /// Keep the build for this CPU, in place of one that chooses its kernels on each machine
+    #[arg(long)]
+    pub native: bool,
+    #[command(flatten)]
+    pub tools: ToolsArg,
+    #[command(flatten)]
+    pub build: BuildArgs,
 }
 
 #[derive(Args)]
@@ -195,6 +209,18 @@ pub struct BuildArgs {
     /// Overwrite edits made by hand in the patched tree, after saving a copy of them
     #[arg(long)]
     pub overwrite_edits: bool,
+}
+
+impl BuildArgs {
+    /// Whether they ask for anything but the usual build of `backend`.
+    pub fn differ_from_usual(&self, backend: Backend) -> bool {
+        self.backend.is_some_and(|chosen| Backend::from(chosen) != backend)
+            || self.gpu_targets.is_some()
+            || self.base.base.is_some()
+            || !self.base.apply.is_empty()
+            || self.only.is_some()
+            || self.stock
+    }
 }
 
 #[derive(Args)]

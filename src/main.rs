@@ -4,6 +4,8 @@ mod app;
 mod cli;
 mod commands;
 mod misplaced;
+#[cfg_attr(unix, path = "os/unix.rs")]
+#[cfg_attr(windows, path = "os/windows.rs")]
 mod os;
 
 use std::process::ExitCode;

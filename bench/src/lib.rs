@@ -3,6 +3,8 @@
 mod headline;
 mod kld;
 mod measure;
+#[cfg_attr(unix, path = "os/unix.rs")]
+#[cfg_attr(windows, path = "os/windows.rs")]
 mod os;
 mod peer;
 pub mod probe;

@@ -260,12 +260,12 @@ impl<'a> Rig<'a> {
     }
 
     fn shim(&self, build: &Build) -> Result<PathBuf> {
-        let shim = self.scratch.join(format!("shim-{}.so", &build.record.digest[..12]));
+        let shim = self.scratch.join(format!("shim-{}{}", &build.record.digest[..12], std::env::consts::DLL_SUFFIX));
         if !shim.exists() {
             let source = self.scratch.join("shim.c");
             fs::write(&source, ggml_sys::SHIM_SOURCE).at("write", &source)?;
             let mut cc = Command::new(process::Tool { variable: None, ..CC }.find()?);
-            cc.args(["-shared", "-fPIC", "-w", "-o"]).arg(&shim).arg(source).arg(build.bin().join("libllama.so"));
+            cc.arg("-w").arg(source).args(os::library_arguments(&shim, build));
             cc.arg("-I").arg(build.tree().join("include")).arg("-I").arg(build.tree().join("ggml/include"));
             process::run(&mut cc, "preparing to load the build")?;
         }
@@ -295,7 +295,7 @@ impl<'a> Rig<'a> {
         command.env("GGML_NO_BACKTRACE", "1").env(STATS.name, &counts).stdin(Stdio::null());
         command.stdout(File::create(&output).at("create", &output)?).stderr(File::create(&log).at("create", &log)?);
         let program = PathBuf::from(command.get_program());
-        let child = process::end_with_parent(&mut command).spawn().at("run", &program)?;
+        let child = process::end_with_parent(os::allow_interrupt(&mut command)).spawn().at("run", &program)?;
         Ok(Running {
             child,
             label: side.label.clone(),
@@ -362,7 +362,7 @@ impl Running {
             }
         };
         match status.code() {
-            Some(0) => {}
+            Some(code) if code == 0 || code == os::INTERRUPTED => {}
             Some(2) => return Err(self.failure(status).into_input()),
             _ => return Err(self.failure(format!("it ended with {status}"))),
         }

@@ -8,6 +8,8 @@ use lf_overlay::build::Build;
 use lf_overlay::manifest::Scenario;
 use lf_switches::{ALL, Registry, STATS, Settings};
 
+use crate::os::LIBRARY_PATH;
+
 pub type Env = BTreeMap<String, String>;
 
 #[derive(Debug, Clone)]
@@ -86,18 +88,17 @@ impl<'a> Sides<'a> {
 
     /// Gives `command` exactly `env`, whatever the user has set.
     pub fn apply(&self, env: &Env, bin: &Path, command: &mut Command) {
-        for (name, _) in std::env::vars_os() {
-            let text = name.to_string_lossy();
-            if self.registry.switch(&text).is_some() || text.starts_with("LLAMA_ARG_") || text == "LLAMA_API_KEY" {
+        for name in lf_switches::environment().into_keys() {
+            if self.registry.switch(&name).is_some() || name.starts_with("LLAMA_ARG_") || name == "LLAMA_API_KEY" {
                 command.env_remove(name);
             }
         }
         // Another llama.cpp on the library path must not stand in for the build's own.
-        let inherited = std::env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+        let inherited = std::env::var_os(LIBRARY_PATH).filter(|path| !path.is_empty());
         if let Some(Ok(path)) =
             inherited.map(|path| std::env::join_paths([bin.to_owned()].into_iter().chain(std::env::split_paths(&path))))
         {
-            command.env("LD_LIBRARY_PATH", path);
+            command.env(LIBRARY_PATH, path);
         }
         command.envs(env);
     }

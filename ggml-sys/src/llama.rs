@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::mem::ManuallyDrop;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use libloading::Library;
@@ -25,7 +24,7 @@ pub struct Llama {
 }
 
 fn c_path(path: &Path) -> Result<CString> {
-    CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())
+    CString::new(path.as_os_str().as_encoded_bytes()).map_err(|error| error.to_string())
 }
 
 /// A log callback that prints only errors.
@@ -46,7 +45,8 @@ impl Llama {
         let cannot_load = |error: libloading::Error| format!("cannot load libllama from {}: {error}", bin.display());
         // SAFETY: the caller vouches for both libraries, and the types are those of the headers and of shim.c.
         unsafe {
-            let api = ManuallyDrop::new(LlamaApi::new(bin.join("libllama.so")).map_err(cannot_load)?);
+            let api =
+                ManuallyDrop::new(LlamaApi::new(bin.join(libloading::library_filename("llama"))).map_err(cannot_load)?);
             let shim = ManuallyDrop::new(Library::new(shim).map_err(cannot_load)?);
             api.llama_log_set(Some(log_errors), std::ptr::null_mut());
             api.ggml_backend_load_all_from_path(c_path(bin)?.as_ptr());

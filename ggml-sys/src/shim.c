@@ -4,7 +4,13 @@
 
 #include <stdlib.h>
 
-struct llama_model * lf_load_model(const char * path, int32_t gpu_layers) {
+#if defined(_WIN32)
+#define LF_EXPORT __declspec(dllexport)
+#else
+#define LF_EXPORT
+#endif
+
+LF_EXPORT struct llama_model * lf_load_model(const char * path, int32_t gpu_layers) {
     struct llama_model_params params = llama_model_default_params();
     params.n_gpu_layers              = gpu_layers;
     return llama_model_load_from_file(path, params);
@@ -24,13 +30,13 @@ static struct llama_context_params context_params(
     return params;
 }
 
-struct llama_context * lf_new_context(struct llama_model * model, uint32_t cells, uint32_t batch, int32_t threads,
-        bool flash_attention, enum ggml_type cache) {
+LF_EXPORT struct llama_context * lf_new_context(struct llama_model * model, uint32_t cells, uint32_t batch,
+        int32_t threads, bool flash_attention, enum ggml_type cache) {
     return llama_init_from_model(model, context_params(cells, batch, threads, flash_attention, cache));
 }
 
 // Continues sequence 0, with logits for the last `outputs` tokens.
-int32_t lf_decode(struct llama_context * context, llama_token * tokens, int32_t count, int32_t outputs) {
+LF_EXPORT int32_t lf_decode(struct llama_context * context, llama_token * tokens, int32_t count, int32_t outputs) {
     struct llama_batch batch = llama_batch_get_one(tokens, count);
     batch.logits             = calloc(count, 1);
     if (!batch.logits) {
@@ -67,7 +73,7 @@ static bool watch(struct ggml_tensor * node, bool ask, void * data) {
 }
 
 // Two sequences that share one cache, as a server's slots do. `watcher` may be null.
-struct llama_context * lf_new_shared_context(struct llama_model * model, uint32_t cells, int32_t threads,
+LF_EXPORT struct llama_context * lf_new_shared_context(struct llama_model * model, uint32_t cells, int32_t threads,
         enum ggml_type cache, struct lf_watcher * watcher) {
     struct llama_context_params params = context_params(cells, cells, threads, true, cache);
     params.n_seq_max                   = 2;
@@ -78,7 +84,7 @@ struct llama_context * lf_new_shared_context(struct llama_model * model, uint32_
 }
 
 // Each entry is a token, its position and its sequence. Those of sequence 0 get logits.
-int32_t lf_decode_entries(struct llama_context * context, const int32_t (*entries)[3], int32_t count) {
+LF_EXPORT int32_t lf_decode_entries(struct llama_context * context, const int32_t (*entries)[3], int32_t count) {
     struct llama_batch batch = llama_batch_init(count, 0, 1);
     for (int32_t i = 0; i < count; i++) {
         batch.token[i]     = entries[i][0];

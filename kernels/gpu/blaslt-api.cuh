@@ -13,12 +13,21 @@
 #define LF_LT_ENUM(name) CUBLASLT_##name
 #define LF_LT_TYPE(name) CUDA_R_##name
 #define LF_LT_COMPUTE CUBLAS_COMPUTE_32F
-#define LF_LT_FILE "libcublasLt.so." LF_TEXT(CUBLAS_VER_MAJOR)
+#if defined(_WIN32)
+#define LF_LT_FILES "cublasLt64_" LF_TEXT(CUBLAS_VER_MAJOR) ".dll"
+#else
+#define LF_LT_FILES "libcublasLt.so." LF_TEXT(CUBLAS_VER_MAJOR)
+#endif
 #elif __has_include(<hipblaslt/hipblaslt.h>)
 #include <hipblaslt/hipblaslt.h>
 #define LF_LT(name) hipblasLt##name
 #define LF_LT_ENUM(name) HIPBLASLT_##name
 #define LF_LT_TYPE(name) HIP_R_##name
 #define LF_LT_COMPUTE HIPBLAS_COMPUTE_32F
-#define LF_LT_FILE "libhipblaslt.so." LF_TEXT(HIPBLASLT_VERSION_MAJOR)
+#if defined(_WIN32)
+// The name differs between releases of the HIP SDK.
+#define LF_LT_FILES "libhipblaslt.dll", "hipblaslt.dll"
+#else
+#define LF_LT_FILES "libhipblaslt.so." LF_TEXT(HIPBLASLT_VERSION_MAJOR)
+#endif
 #endif

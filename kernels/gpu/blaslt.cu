@@ -2,10 +2,21 @@
 #include "blaslt-api.cuh"
 
 #include <cmath>
-#include <dlfcn.h>
 #include <map>
 #include <optional>
 #include <tuple>
+
+#if defined(_WIN32)
+#define WIN32_LEAN_AND_MEAN
+#define NOMINMAX
+#include <windows.h>
+#define LF_OPEN(file) LoadLibraryA(file)
+#define LF_SYMBOL GetProcAddress
+#else
+#include <dlfcn.h>
+#define LF_OPEN(file) dlopen(file, RTLD_NOW)
+#define LF_SYMBOL dlsym
+#endif
 
 namespace ggml_lf::gpu {
 
@@ -24,9 +35,12 @@ struct library {
 };
 
 std::optional<library> open_library() {
-    void *  file = dlopen(LF_LT_FILE, RTLD_NOW);
+    decltype(LF_OPEN("")) file = nullptr;
+    for (const char * name : { LF_LT_FILES }) {
+        file = file ? file : LF_OPEN(name);
+    }
     library lt;
-#define LF_FIND(name) &&(lt.name = reinterpret_cast<decltype(lt.name)>(dlsym(file, LF_TEXT(LF_LT(name)))))
+#define LF_FIND(name) &&(lt.name = reinterpret_cast<decltype(lt.name)>(LF_SYMBOL(file, LF_TEXT(LF_LT(name)))))
     return file LF_LT_FUNCTIONS(LF_FIND) ? std::optional<library>(lt) : std::nullopt;
 }
 

@@ -1,13 +1,15 @@
 //! llama.cpp's `config.ini` files, which set options under the environment and the arguments.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// The value of the key with one of these `names`. The user's file wins over the system's.
 pub fn value(names: &[&str]) -> Option<String> {
     let folder = |name| std::env::var_os(name).filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    let users = folder("XDG_CONFIG_HOME").or_else(|| Some(folder("HOME")?.join(".config")));
-    let mut folders = users.as_deref().into_iter().chain([Path::new("/etc")]);
-    folders.find_map(|folder| {
+    let folders = match cfg!(windows) {
+        true => [folder("APPDATA"), folder("PROGRAMDATA")],
+        false => [folder("XDG_CONFIG_HOME").or_else(|| Some(folder("HOME")?.join(".config"))), Some("/etc".into())],
+    };
+    folders.into_iter().flatten().find_map(|folder| {
         value_in(&String::from_utf8_lossy(&std::fs::read(folder.join("llama.cpp/config.ini")).ok()?), names)
     })
 }

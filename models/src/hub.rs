@@ -29,7 +29,7 @@ impl Snapshot<'_> {
             })
             .filter(|cached| sha256_of_file(cached).is_ok_and(|found| found == expected.sha256));
         if let Some(cached) = cached {
-            return crate::os::symlink(cached, &target).at("create", &target);
+            return crate::os::link(cached, &target).at("create", &target);
         }
         let hub = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".to_owned());
         let url = format!("{}/{publisher}/{repository}/resolve/{revision}/{file}", hub.trim_end_matches('/'));
@@ -43,7 +43,7 @@ fn users_cache() -> Option<PathBuf> {
         ("HF_HUB_CACHE", ""),
         ("HF_HOME", "hub"),
         ("XDG_CACHE_HOME", "huggingface/hub"),
-        ("HOME", ".cache/huggingface/hub"),
+        (if cfg!(windows) { "USERPROFILE" } else { "HOME" }, ".cache/huggingface/hub"),
     ];
     places.into_iter().find_map(|(name, below)| Some(Path::new(&variable(name)?).join(below)))
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use walkdir::{DirEntry, WalkDir};
 
-use crate::series::{Files, SOURCE_PATHS};
+use crate::series::{Files, SOURCE_PATHS, file_key};
 use crate::{Context, Result};
 
 /// The root of the checkout that `folder` lies in.
@@ -22,7 +22,7 @@ pub fn read(root: &Path) -> Result<Files> {
             let path = entry.at("read", top)?.into_path();
             if let (true, Ok(name)) = (path.is_file(), path.strip_prefix(root)) {
                 let text = fs::read_to_string(&path).at("read", &path)?;
-                files.insert(name.display().to_string(), text.replace("\r\n", "\n"));
+                files.insert(file_key(name), text.replace("\r\n", "\n"));
             }
         }
     }

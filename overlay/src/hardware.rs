@@ -10,6 +10,7 @@ use lf_switches::Gpu;
 use serde::{Deserialize, Serialize};
 
 use crate::build::Backend;
+use crate::os;
 use crate::store::sha256_hex;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,12 +24,10 @@ pub struct Hardware {
 
 impl Hardware {
     pub fn detect() -> Self {
-        let cpu = cpu_info("model name").unwrap_or(std::env::consts::ARCH.to_owned());
+        let cpu = os::processor_name().unwrap_or(std::env::consts::ARCH.to_owned());
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let gpus: Vec<_> = visible_gpus().iter().map(Gpu::to_string).collect();
-        let system =
-            ["/etc/machine-id", "/proc/sys/kernel/hostname"].map(|path| fs::read_to_string(path).unwrap_or_default());
-        let system = system.iter().find(|id| !id.trim().is_empty());
+        let system = os::machine_identity();
         let id = sha256_hex(format!("llama-overlay {system:?} {cpu} {cores} {gpus:?}").as_bytes())[..12].to_owned();
         Self { id, cpu, cores, gpus }
     }

@@ -27,6 +27,8 @@ pub mod inventory;
 #[cfg(feature = "engine")]
 pub mod node;
 #[cfg(feature = "engine")]
+#[cfg_attr(unix, path = "os/unix.rs")]
+#[cfg_attr(windows, path = "os/windows.rs")]
 mod os;
 #[cfg(feature = "engine")]
 pub mod package;

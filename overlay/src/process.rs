@@ -41,24 +41,47 @@ impl Tool {
     }
 }
 
-pub const CMAKE: Tool = Tool::new("cmake", &["cmake"], "apt install cmake");
-pub const NINJA: Tool = Tool::new("ninja", &["ninja", "ninja-build"], "apt install ninja-build");
-pub const CCACHE: Tool = Tool::new("ccache", &["ccache"], "apt install ccache");
-pub const GIT: Tool = Tool::new("git", &["git"], "apt install git");
-pub const PIP: Tool = Tool::new("pip", &["pip", "pip3"], "apt install python3-pip, or give a base with --base");
+/// The first on Linux, and the second on Windows.
+pub const fn by_system<T: Copy>(linux: T, windows: T) -> T {
+    if cfg!(windows) { windows } else { linux }
+}
+
+const GET_COMPILER: &str =
+    by_system("apt install build-essential", "install Visual Studio's C++ tools, and use their Developer PowerShell");
+const GET_PIP: &str = by_system(
+    "apt install python3-pip, or give a base with --base",
+    "winget install Python.Python.3.12, or give a base with --base",
+);
+
+pub const CMAKE: Tool = Tool::new("cmake", &["cmake"], by_system("apt install cmake", "winget install Kitware.CMake"));
+pub const NINJA: Tool = Tool::new(
+    "ninja",
+    &["ninja", "ninja-build"],
+    by_system("apt install ninja-build", "winget install Ninja-build.Ninja"),
+);
+pub const CCACHE: Tool =
+    Tool::new("ccache", &["ccache"], by_system("apt install ccache", "winget install Ccache.Ccache"));
+pub const GIT: Tool = Tool::new("git", &["git"], by_system("apt install git", "winget install Git.Git"));
+pub const PIP: Tool = Tool::new("pip", &["pip", "pip3"], GET_PIP);
 pub const CARGO: Tool = Tool::new("cargo", &["cargo"], "install Rust with rustup");
 pub const CC: Tool =
-    Tool { variable: Some("CC"), ..Tool::new("C compiler", &["cc", "gcc", "clang"], "apt install build-essential") };
+    Tool { variable: Some("CC"), ..Tool::new("C compiler", by_system(&["cc", "gcc", "clang"], &["cl"]), GET_COMPILER) };
 pub const CXX: Tool = Tool {
     variable: Some("CXX"),
-    ..Tool::new("C++ compiler", &["c++", "g++", "clang++"], "apt install build-essential")
+    ..Tool::new("C++ compiler", by_system(&["c++", "g++", "clang++"], &["cl"]), GET_COMPILER)
 };
 
 /// Runs `command` behind a spinner and returns its standard output. `doing` reads as in "downloading the base".
 pub fn run(command: &mut Command, doing: &str) -> Result<String> {
     let spinner = spinner(doing);
-    let output = end_with_parent(command).output();
+    let said = run_unseen(command, doing);
     spinner.finish_and_clear();
+    said
+}
+
+/// [`run`] for work beside other work that shows its own progress.
+pub fn run_unseen(command: &mut Command, doing: &str) -> Result<String> {
+    let output = end_with_parent(command).output();
     let program = command.get_program().to_string_lossy();
     let output = output.map_err(|error| Error::failed(format!("cannot run {program}: {error}")))?;
     if output.status.success() {

@@ -8,6 +8,11 @@ use crate::{Error, Result};
 /// Text files by their path from the checkout's root.
 pub type Files = BTreeMap<String, String>;
 
+/// A relative path with slashes, on any system.
+pub fn file_key(path: &std::path::Path) -> String {
+    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+}
+
 /// The checkout's paths that a series is made of.
 pub const SOURCE_PATHS: [&str; 7] =
     ["Cargo.toml", "Cargo.lock", "patches", "runtime", "kernels", "switches", "ggml-sys"];

@@ -27,21 +27,27 @@ pub fn sha256_of_file(path: &Path) -> Result<String> {
 
 /// Replaces `path` whole or not at all, without waiting for the disk: for files that a later run can write again.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    staged(path, bytes, mode)?.persist(path).map(drop).at("write", path)
+    put_in_place(staged(path, bytes, mode)?, path)
 }
 
 /// Replaces `path` whole or not at all, also across a power cut.
 pub fn write_atomic(path: &Path, bytes: &[u8]) -> Result<()> {
     let file = staged(path, bytes, 0o644)?;
     file.as_file().sync_all().at("write", path)?;
-    file.persist(path).map(drop).at("write", path)
+    put_in_place(file, path)
+}
+
+/// Unlike tempfile's own rename, the standard library's replaces a file that a reader has open on Windows.
+fn put_in_place(staged: tempfile::NamedTempFile, path: &Path) -> Result<()> {
+    let mut staged = staged.into_temp_path();
+    fs::rename(&staged, path).at("write", path).map(|()| staged.disable_cleanup(true))
 }
 
 fn staged(path: &Path, bytes: &[u8], mode: u32) -> Result<tempfile::NamedTempFile> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder).at("create", folder)?;
-    let mut builder = tempfile::Builder::new();
-    let mut file = builder.permissions(os::permissions(mode)).tempfile_in(folder).at("write", path)?;
+    let create = |name: &Path| os::create_with_mode(File::options().write(true).create_new(true), mode).open(name);
+    let mut file = tempfile::Builder::new().make_in(folder, create).at("write", path)?;
     file.write_all(bytes).at("write", path)?;
     Ok(file)
 }
@@ -138,9 +144,9 @@ impl Lock {
         File::options().read(true).write(true).create(true).truncate(false).open(&path).at("create", &path)
     }
 
-    /// The lock as a child's standard input, so that it outlives a kill of this process for as long as the child does.
+    /// The standard input for a child that works under this lock.
     pub fn for_child(&self) -> std::process::Stdio {
-        self.0.try_clone().map_or_else(|_| std::process::Stdio::null(), Into::into)
+        os::share_lock(&self.0)
     }
 }
 

@@ -7,12 +7,17 @@ use std::sync::LazyLock;
 use lf_switches::Gpu;
 
 use crate::build::Backend;
-use crate::process::Tool;
+use crate::process::{CC, CXX, Tool, by_system};
 use crate::{Error, Result};
 
+/// The variable that names ROCm's folder. On Windows the installers set it, and CUDA_PATH too.
+const HIP_ROOT: &str = by_system("ROCM_PATH", "HIP_PATH");
+
 static HIPCC: LazyLock<Tool> = LazyLock::new(|| {
-    let names = places("hipcc", &["ROCM_PATH"], "/opt/rocm");
-    Tool::new("ROCm's hipcc", names, "install ROCm 6.3 or later, with hipBLAS and rocBLAS")
+    let names = places("hipcc", &[HIP_ROOT], "/opt/rocm");
+    let install =
+        by_system("install ROCm 6.3 or later, with hipBLAS and rocBLAS", "install AMD's HIP SDK 6.4 or later");
+    Tool::new("ROCm's hipcc", names, install)
 });
 static NVCC: LazyLock<Tool> = LazyLock::new(|| {
     let names = places("nvcc", &["CUDA_PATH", "CUDA_HOME"], "/usr/local/cuda");
@@ -36,45 +41,60 @@ impl Backend {
     }
 }
 
+/// The `PATH` with the toolkit's compiler in front, if it lacks that.
+pub fn search_path(backend: Backend) -> Option<OsString> {
+    let compiler = backend.compiler()?.find().ok()?;
+    let is_on_path = which::which(compiler.file_name()?).is_ok_and(|found| found == compiler);
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = [compiler.parent()?.to_owned()].into_iter().chain(std::env::split_paths(&path));
+    std::env::join_paths(folders).ok().filter(|_| !is_on_path)
+}
+
 /// The variables with which cmake finds the toolkit that we found. It looks for nvcc and hipconfig on the PATH, and the base
 /// looks for ROCm's libraries under ROCM_PATH.
 pub fn environment(backend: Backend) -> Vec<(&'static str, OsString)> {
-    let Some(compiler) = backend.compiler().and_then(|compiler| compiler.find().ok()) else { return Vec::new() };
-    let mut variables = Vec::new();
-    if which::which(compiler.file_name().unwrap_or_default()).ok().as_ref() != Some(&compiler) {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders = compiler.parent().map(Path::to_owned).into_iter().chain(std::env::split_paths(&path));
-        variables.extend(std::env::join_paths(folders).map(|path| ("PATH", path)));
+    let rocm = root_of(backend).filter(|root| backend == Backend::Hip && root.join("lib/cmake/hip").is_dir());
+    let mut unless_set: Vec<_> = rocm.iter().map(|root| ("ROCM_PATH", root.clone())).collect();
+    if cfg!(windows) {
+        // There cmake has no HIP language, so the SDK's clang compiles everything. Else it would prefer a stray gcc to MSVC.
+        for (variable, clang, usual) in [("CC", "clang.exe", CC), ("CXX", "clang++.exe", CXX)] {
+            let in_sdk = rocm.iter().flat_map(|root| ["bin", "lib/llvm/bin"].map(|bin| root.join(bin).join(clang)));
+            unless_set.extend(in_sdk.chain(usual.find()).find(|it| it.exists()).map(|it| (variable, it)));
+        }
     }
-    if backend == Backend::Hip && std::env::var_os("ROCM_PATH").is_none() {
-        let root = root_of(&compiler).filter(|root| root.join("lib/cmake/hip").is_dir());
-        variables.extend(root.map(|root| ("ROCM_PATH", root.into())));
-    }
-    variables
+    let unset = unless_set.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
+    unset.map(|(name, path)| (name, path.into())).chain(search_path(backend).map(|path| ("PATH", path))).collect()
 }
 
-fn root_of(compiler: &Path) -> Option<PathBuf> {
-    Some(compiler.canonicalize().ok()?.parent()?.parent()?.to_owned())
+fn root_of(backend: Backend) -> Option<PathBuf> {
+    Some(dunce::canonicalize(backend.compiler()?.find().ok()?).ok()?.parent()?.parent()?.to_owned())
 }
 
 /// The folders that may hold a toolkit's libraries.
 fn library_folders(backend: Backend) -> Vec<PathBuf> {
-    let named = std::env::var_os(if backend == Backend::Hip { "ROCM_PATH" } else { "CUDA_PATH" }).map(PathBuf::from);
-    let of_compiler = backend.compiler().and_then(|compiler| root_of(&compiler.find().ok()?));
-    let roots = named.into_iter().chain(of_compiler).chain(["/usr".into()]);
+    let named = std::env::var_os(if backend == Backend::Hip { HIP_ROOT } else { "CUDA_PATH" }).map(PathBuf::from);
+    let roots = named.into_iter().chain(root_of(backend)).chain(["/usr".into()]);
     let arch = std::env::consts::ARCH;
-    let inner =
-        ["lib".to_owned(), "lib64".to_owned(), format!("lib/{arch}-linux-gnu"), format!("targets/{arch}-linux/lib")];
-    roots.flat_map(|root| inner.clone().map(|inner| root.join(inner))).collect()
+    let on_linux = ["lib", "lib64", &format!("lib/{arch}-linux-gnu"), &format!("targets/{arch}-linux/lib")];
+    // CUDA 13 has its DLLs one folder down.
+    let inner = by_system(&on_linux[..], &["bin", "bin/x64"]);
+    roots.flat_map(|root| inner.iter().map(move |inner| root.join(inner))).collect()
 }
 
 /// The GEMM library's name, and where it is.
 pub fn blas_library(backend: Backend) -> (&'static str, Result<PathBuf>) {
-    let (name, file, install) = match backend {
-        Backend::Hip => ("hipBLASLt", "libhipblaslt.so", "install hipblaslt-dev (Debian: libhipblaslt-dev)"),
-        _ => ("cuBLASLt", "libcublasLt.so", "install the CUDA toolkit's cuBLAS"),
+    let (name, files, install): (_, &[&str], _) = match (backend, cfg!(windows)) {
+        (Backend::Hip, false) => {
+            ("hipBLASLt", &["libhipblaslt.so"], "install hipblaslt-dev (Debian: libhipblaslt-dev)")
+        }
+        (Backend::Hip, true) => {
+            ("hipBLASLt", &["libhipblaslt.dll", "hipblaslt.dll"], "install the HIP SDK's libraries")
+        }
+        (_, false) => ("cuBLASLt", &["libcublasLt.so"], "install the CUDA toolkit's cuBLAS"),
+        (_, true) => ("cuBLASLt", &["cublasLt64_13.dll", "cublasLt64_12.dll"], "install the CUDA toolkit's cuBLAS"),
     };
-    let found = library_folders(backend).into_iter().map(|folder| folder.join(file)).find(|path| path.exists());
+    let folders = library_folders(backend);
+    let found = folders.iter().flat_map(|folder| files.iter().map(|file| folder.join(file))).find(|path| path.exists());
     (name, found.ok_or_else(|| Error::failed(format!("{name} is missing")).then(install)))
 }
 

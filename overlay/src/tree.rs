@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::base::Base;
-use crate::series::Files;
+use crate::series::{self, Files};
 use crate::store::{self, Stored, sha256_hex, sha256_of_file};
 use crate::{Context, Error, Result, os};
 
@@ -46,7 +46,7 @@ impl<'a> Tree<'a> {
             let path = entry.at("read", base)?.into_path();
             let is_small_file = fs::metadata(&path).is_ok_and(|about| about.is_file() && about.len() <= MAX_FILE_BYTES);
             if let (true, Ok(name)) = (is_small_file, path.strip_prefix(base)) {
-                files.insert(name.to_string_lossy().into_owned(), (sha256_of_file(&path)?, Content::Base(path)));
+                files.insert(series::file_key(name), (sha256_of_file(&path)?, Content::Base(path)));
             }
         }
         let changed = |bytes: &'a [u8], mode| (sha256_hex(bytes), Content::Changed(bytes, mode));

@@ -5,7 +5,7 @@ use once_cell::sync::Lazy;
 
 use super::super::STATE;
 use super::super::switches::{FA_FP8, MIN_KV, MIN_T};
-use crate::gpu::{Attention, Launch, Op, Request, Route, Rules, Tokens, Tolerance, environment, request_for};
+use crate::gpu::{Attention, Launch, Op, Request, Route, Rules, Tokens, Tolerance, request_for};
 use crate::{Decline, settings};
 
 pub const RULES: Rules = Rules { on_every_gpu: cap_staging, ..Rules::new(Op::Attention, takes) };
@@ -36,5 +36,5 @@ pub fn spares_cache_copy(gpu: usize, node: &ggml_tensor) -> bool {
 
 /// The rdna-boosts fork keeps an f16 copy of the cache for prefill, which this patch has no use for.
 fn cap_staging() {
-    environment::set_if_unset(c"GGML_CUDA_FA_STAGE_MAX_MB=1");
+    crate::os::set_if_unset(c"GGML_CUDA_FA_STAGE_MAX_MB=1");
 }

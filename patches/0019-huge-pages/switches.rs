@@ -7,5 +7,6 @@ pub static HUGE_PAGES: Switch =
     Switch::main("GGML_LF_HUGE_PAGES", Kind::Flag, "1", "large buffers in main memory get transparent huge pages");
 
 pub fn rule(settings: &Settings, _: &Machine, _: Place<'_>) -> Decision {
-    settings.require_on(&HUGE_PAGES)
+    settings.require_on(&HUGE_PAGES)?;
+    if cfg!(target_os = "linux") { Ok(()) } else { Err("only Linux has transparent huge pages".to_owned()) }
 }

@@ -77,6 +77,7 @@ proptest! {
 }
 
 #[test]
+#[cfg(unix)]
 fn setting_a_variable_leaves_the_list_that_other_threads_may_be_reading() {
     unsafe extern "C" {
         static environ: *const *const std::ffi::c_char;
@@ -84,10 +85,10 @@ fn setting_a_variable_leaves_the_list_that_other_threads_may_be_reading() {
     let entries = |list: *const *const std::ffi::c_char| {
         (0..).map(|index| unsafe { *list.add(index) }).take_while(|entry| !entry.is_null()).collect::<Vec<_>>()
     };
-    ggml_lf::gpu::environment::set_if_unset(c"SET_BY_A_TEST=1");
+    ggml_lf::os::set_if_unset(c"SET_BY_A_TEST=1");
     let (list, before) = unsafe { (environ, entries(environ)) };
-    ggml_lf::gpu::environment::set_if_unset(c"SET_BY_A=2");
-    ggml_lf::gpu::environment::set_if_unset(c"SET_BY_A=3");
+    ggml_lf::os::set_if_unset(c"SET_BY_A=2");
+    ggml_lf::os::set_if_unset(c"SET_BY_A=3");
     assert_eq!(entries(list), before);
     assert_eq!(["SET_BY_A_TEST", "SET_BY_A"].map(|name| std::env::var(name).unwrap()), ["1", "2"]);
 }

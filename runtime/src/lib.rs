@@ -9,6 +9,8 @@ mod decline;
 pub mod gpu;
 pub mod graph;
 pub mod nodes;
+#[cfg_attr(unix, path = "os/unix.rs")]
+#[cfg_attr(windows, path = "os/windows.rs")]
 pub mod os;
 mod process;
 mod report;

@@ -24,30 +24,33 @@ pub fn run(app: &App) -> Result<()> {
     };
     let shown = |path: std::path::PathBuf| path.display().to_string();
     let tool = |tool: Tool| tool.find().map(shown);
-    for needed in [CMAKE, NINJA, CC, CXX, CARGO] {
-        report(needed.what, true, tool(needed));
+    let package = crate::app::own_package()?;
+    let must_build = package.is_none();
+    if let Some(package) = package {
+        let server = package.tool("server").ok_or(Error::failed("unpack the whole package again"));
+        report("the package's server", true, server.map(shown));
     }
-    report(PIP.what, !app.home.join("bases").exists(), tool(PIP));
+    for needed in [CMAKE, NINJA, CC, CXX, CARGO] {
+        report(needed.what, must_build, tool(needed));
+    }
+    report(PIP.what, must_build && !app.home.join("bases").exists(), tool(PIP));
     report(
         CCACHE.what,
         false,
-        tool(CCACHE)
-            .map_err(|error| error.then("apt install ccache, and a second build shares the first one's objects")),
+        tool(CCACHE).map_err(|error| {
+            error.then(format!("{}, and a second build shares the first one's objects", CCACHE.install))
+        }),
     );
     report(GIT.what, false, tool(GIT));
     report("Node", false, node::find(&app.home).map(shown));
-    let openssl = Path::new("/usr/include/openssl/ssl.h");
-    report(
-        "OpenSSL",
-        false,
-        openssl
-            .exists()
-            .then(|| shown(openssl.into()))
-            .ok_or(Error::failed("apt install libssl-dev, for HTTPS in the server")),
-    );
+    if cfg!(unix) {
+        let openssl = Some(Path::new("/usr/include/openssl/ssl.h")).filter(|header| header.exists());
+        let missing = Error::failed("apt install libssl-dev, for HTTPS in the server");
+        report("OpenSSL", false, openssl.map(|header| shown(header.into())).ok_or(missing));
+    }
 
     let sets: Vec<_> =
-        ["avx2", "avxvnni", "avx512", "neon"].into_iter().filter(|set| (REGISTRY.cpu_has)(set)).collect();
+        ["avx2", "avxvnni", "avx512", "neon", "i8mm"].into_iter().filter(|set| (REGISTRY.cpu_has)(set)).collect();
     let kernels = (!sets.is_empty()).then(|| format!("{} on {}", sets.join(", "), Hardware::detect()));
     report("CPU kernels", false, kernels.ok_or(Error::failed("none for this CPU, so its kernels stay stock")));
 
@@ -62,9 +65,9 @@ pub fn run(app: &App) -> Result<()> {
     for backend in [Backend::Hip, Backend::Cuda] {
         let own: Vec<_> = working.iter().filter(|gpu| hardware::backend_of(gpu) == backend).collect();
         let compiler = backend.compiler().expect("a GPU backend has a compiler");
-        report(compiler.what, !own.is_empty(), tool(compiler));
+        report(compiler.what, must_build && !own.is_empty(), tool(compiler));
         let (name, library) = toolkits::blas_library(backend);
-        report(name, !own.is_empty(), library.map(shown));
+        report(name, must_build && !own.is_empty(), library.map(shown));
         for gpu in own.iter().filter(|_| backend == Backend::Hip) {
             report(&format!("hipBLASLt kernels for {gpu}"), false, toolkits::hipblaslt_kernels(gpu).map(shown));
         }

@@ -5,6 +5,7 @@ mod check;
 mod clean;
 mod doctor;
 mod measure;
+mod package;
 mod run;
 mod series;
 mod serve;
@@ -17,7 +18,7 @@ use comfy_table::{Table, presets};
 use ggml_lf::REGISTRY;
 use lf_models::Recipe;
 use lf_overlay::build::{PROGRAMS, Tools};
-use lf_overlay::{Context, Result, package, scaffold};
+use lf_overlay::{Context, Result, scaffold};
 
 use crate::app::{App, ModelArg};
 use crate::cli::{BuildArgs, Cli, Command};
@@ -47,7 +48,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Model { name, quant, build } => {
             let recipe =
                 Recipe::parse(&name).filter(|_| name.contains(':')).unwrap_or_else(|| Recipe::new(&name, &quant))?;
-            print_path(&app.model(&ModelArg::Named(recipe), &app.build_options(&build)?)?);
+            print_path(&app.model(&ModelArg::Named(recipe), &app.options_to_run(&build)?)?);
         }
         Command::Serve(args) => serve::run(&app, args)?,
         Command::List { json } => series::list(&app, json),
@@ -65,9 +66,7 @@ pub fn run(command: Command) -> Result<()> {
             eprintln!("next: `cargo run -- build`; docs/writing-a-patch.md goes on from there");
         }
         Command::Clean { remove, days } => clean::run(&app, remove, days)?,
-        Command::Package { out, native, tools, build } => {
-            print_path(&pack(&app, &build, &Tools::usual_and(&tools.tools), native, &out)?)
-        }
+        Command::Package(args) => print_path(&package::run(&app, args)?),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "llama-overlay", &mut std::io::stdout())
         }
@@ -83,21 +82,13 @@ pub fn run(command: Command) -> Result<()> {
 }
 
 fn finished_bin(app: &App, args: &BuildArgs) -> Result<PathBuf> {
-    let build = app.build_options(args)?.find(&app.home)?;
+    let build = app.options_to_run(args)?.find(&app.home)?;
     // `serve` and `run` build only what they need.
     let missing: Vec<_> = PROGRAMS.into_iter().filter(|program| build.tool(program).is_none()).collect();
     if !missing.is_empty() {
         eprintln!("note: it has no {} yet; `llama-overlay build` adds the rest", missing.join(", "));
     }
     Ok(build.bin())
-}
-
-fn pack(app: &App, args: &BuildArgs, tools: &Tools, native: bool, out: &Path) -> Result<PathBuf> {
-    let mut options = app.build_options(args)?;
-    if !native {
-        options.cmake_args.splice(0..0, package::FOR_ANY_CPU.map(str::to_owned));
-    }
-    package::write(&app.build_tools(&options, tools)?, native, include_str!("../../LICENSE"), out)
 }
 
 fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {

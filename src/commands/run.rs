@@ -2,10 +2,9 @@
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
-use std::process::Command;
 
 use lf_overlay::build::Tools;
-use lf_overlay::{Error, Result, store};
+use lf_overlay::{Error, Result};
 
 use crate::app::App;
 use crate::cli::{BuildArgs, WorkerArgs};
@@ -13,10 +12,10 @@ use crate::os;
 
 pub fn run(app: &App, build: &BuildArgs, tool: &str, args: &[OsString]) -> Result<()> {
     app.settings(&[])?;
-    let build = app.build_tools(&app.build_options(build)?, &Tools::named(&[tool]))?;
-    store::note_use(&build.folder);
+    let build = app.build_tools(&app.options_to_run(build)?, &Tools::named(&[tool]))?;
+    build.note_use();
     let program = build.tool(tool).ok_or_else(|| Error::failed(format!("the build made no program for {tool}")))?;
-    os::replace_process(Command::new(program).args(args))
+    os::replace_process(build.command(&program).args(args))
 }
 
 pub fn worker(app: &App, args: WorkerArgs) -> Result<()> {

@@ -13,5 +13,5 @@ pub use counters::Counters;
 pub use machine::{Device, Gpu, Machine, Place};
 pub use patch::{Decision, Patch, Placement, Rule};
 pub use registry::{ALL, CPU_ISA, FOREIGN, GPU_IF_FASTER, Registry, STATS, shortened};
-pub use settings::{BadValue, Layer, Setting, Settings, Source, Typo};
+pub use settings::{BadValue, Layer, Setting, Settings, Source, Typo, environment};
 pub use switch::{Kind, Switch};

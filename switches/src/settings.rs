@@ -71,6 +71,13 @@ impl fmt::Display for Typo {
     }
 }
 
+/// This process's variables. Windows ignores the letter case of their names, so there all are in capitals.
+pub fn environment() -> BTreeMap<String, String> {
+    let text = |value: std::ffi::OsString| value.to_string_lossy().into_owned();
+    let spelled = |name: std::ffi::OsString| if cfg!(windows) { name.to_ascii_uppercase() } else { name };
+    std::env::vars_os().map(|(name, value)| (text(spelled(name)), text(value))).collect()
+}
+
 #[derive(Debug, Clone)]
 pub struct Settings {
     values: Vec<(&'static Switch, Setting)>,
@@ -80,8 +87,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn from_env(registry: &Registry, saved: &[Layer]) -> Self {
-        let text = |value: std::ffi::OsString| value.to_string_lossy().into_owned();
-        Self::resolve(registry, std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(), saved)
+        Self::resolve(registry, environment(), saved)
     }
 
     /// Resolves `env` over `saved`, whose earlier layers win. In each layer a variable wins over `GGML_LF_ALL=0`.

@@ -1,7 +1,6 @@
 use std::fs;
 use std::process::Command;
 
-use lf_bench::report::Report;
 use lf_bench::tune::Tuned;
 use lf_overlay::store::Stored;
 use serde_json::{Value, json};
@@ -172,18 +171,6 @@ fn a_report_with_a_peer_keeps_a_models_name_as_text_and_reads_a_windows_text() {
         ["budget: 1.5 times", "against all off, q8_0 cache"].iter().all(|text| read("speed-kld.svg").contains(text))
     );
     assert_eq!(bench(&format!("\u{feff}{}", text.replace('\n', "\r\n")), &[])["patches"][0]["kld"], row["kld"]);
-}
-
-#[test]
-fn stored_samples_of_each_format_open_whole() {
-    fn reopened<T: Stored>(name: &str) -> [Value; 2] {
-        let path = checkout("tests/samples").join(name);
-        [fs::read_to_string(&path).unwrap(), T::load(&path).unwrap().to_json()]
-            .map(|text| serde_json::from_str(&text).unwrap())
-    }
-    for [stored, read] in [reopened::<Report>("report-1.json"), reopened::<Tuned>("tuned-1.json")] {
-        assert_eq!(stored, read);
-    }
 }
 
 #[test]

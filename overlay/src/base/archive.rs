@@ -78,7 +78,7 @@ impl Unpacker<'_> {
         let parent = path.parent().unwrap_or(self.folder);
         fs::create_dir_all(parent).at("create", parent)?;
         let mut options = File::options();
-        os::create_with_mode(options.write(true).create(true).truncate(true), os::plain_mode(mode));
+        os::create_with_mode(options.write(true).create(true).truncate(true), mode);
         let mut file = options.open(&path).at("create", &path)?;
         // One byte past the stated size makes a zip entry check its checksum, and shows an entry that lies.
         match io::copy(&mut content.take(size + 1), &mut file) {

@@ -94,7 +94,11 @@ fn named_files(copies: &Path, diff: &Path) -> Result<BTreeSet<String>> {
 fn git_apply(copies: &Path, args: &[&str]) -> Result<Output> {
     let program = GIT.find()?;
     let mut git = Command::new(&program);
-    git.env_clear().env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_CEILING_DIRECTORIES", copies.join(".."));
+    // No program starts on Windows without the first.
+    git.env_clear()
+        .envs(std::env::var_os("SYSTEMROOT").map(|root| ("SYSTEMROOT", root)))
+        .env("GIT_CONFIG_NOSYSTEM", "1")
+        .env("GIT_CEILING_DIRECTORIES", copies.join(".."));
     git.current_dir(copies).args(["apply", "--whitespace=nowarn"]).args(args).arg("../diff");
     git.output().at("run", &program)
 }

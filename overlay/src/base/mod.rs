@@ -27,7 +27,7 @@ impl BaseSpec {
     pub fn parse(given: Option<&Path>) -> Result<Self> {
         let Some(path) = given else { return Ok(Self::Pinned) };
         if path.exists() {
-            let path = path.canonicalize().at("resolve", path)?;
+            let path = dunce::canonicalize(path).at("resolve", path)?;
             return Ok(if path.is_dir() { Self::Directory(path) } else { Self::Archive(path) });
         }
         let text = path.to_string_lossy();
@@ -45,7 +45,7 @@ impl BaseSpec {
                 "the base {text}: a git URL or revision cannot start with a dash or a plus"
             )));
         }
-        let url = Path::new(url).canonicalize().map_or(url.to_owned(), |local| local.to_string_lossy().into_owned());
+        let url = dunce::canonicalize(url).map_or(url.to_owned(), |local| local.to_string_lossy().into_owned());
         Ok(Self::Git { url, revision: revision.to_owned() })
     }
 

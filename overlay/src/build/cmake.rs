@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{Backend, Options, jobs};
+use crate::base::BaseSpec;
 use crate::process::{self, CARGO, CC, CMAKE, CXX, NINJA, Progress};
 use crate::store::{self, Lock};
 use crate::{Context, Error, Result};
@@ -29,6 +30,10 @@ pub fn arguments(options: &Options, commit: Option<&str>) -> Vec<String> {
     let mut arguments: Vec<String> = fixed.map(str::to_owned).into();
     // The tree is no git checkout, so the base cannot find its commit by itself.
     arguments.extend(commit.map(|commit| format!("-DLLAMA_BUILD_COMMIT={commit:.12}")));
+    // In another base, two files that are joined might use one private name.
+    arguments.extend(
+        (options.base == BaseSpec::Pinned && options.diffs.is_empty()).then(|| "-DLLAMA_OVERLAY_UNITY=ON".to_owned()),
+    );
     let targets = options.gpu_targets.join(";");
     let (enable, choose) = match options.backend {
         Backend::Cpu => (None, None),
@@ -48,7 +53,7 @@ pub struct Driver<'a> {
     lock: &'a Lock,
     cmake: PathBuf,
     ninja: PathBuf,
-    jobs: usize,
+    pub jobs: usize,
     log: Option<File>,
     backend: Backend,
 }
@@ -79,7 +84,7 @@ impl<'a> Driver<'a> {
         store::remove_file(&output.join("CMakeCache.txt"))?;
         let mut cmake = Command::new(&self.cmake);
         cmake.arg("-S").arg(self.folder.join("src")).arg("-B").arg(&output).args(["-G", "Ninja"]).args(arguments);
-        if self.step(cmake, "configuring")?.contains("HTTPS support disabled") {
+        if self.step(cmake, "configuring")?.contains("HTTPS support disabled") && cfg!(unix) {
             eprintln!("note: OpenSSL was not found, so this build has no HTTPS (apt install libssl-dev)");
         }
         store::write_atomic(&configured, arguments.join("\n").as_bytes())

@@ -10,7 +10,7 @@ set(LLAMA_OVERLAY_LIGHT_SOURCES
     "/tools/server/server(-chat|-connect|-decision|-http|-mcp|-models.*|-realtime|-schema|-tools)?\\.cpp$"
     # Loading and saving a model.
     "/src/llama-(adapter|chat|model|model-loader|model-saver)\\.cpp$"
-    "/tools/mtmd/(clip|mtmd|mtmd-graph|mtmd-model|mtmd-subcontext)\\.cpp$")
+    "/tools/mtmd/(clip|mtmd|mtmd-graph|mtmd-helper.*|mtmd-model|mtmd-subcontext)\\.cpp$")
 
 function(llama_overlay_lighten)
     list(JOIN LLAMA_OVERLAY_LIGHT_SOURCES "|" light)
@@ -20,7 +20,13 @@ function(llama_overlay_lighten)
             get_target_property(sources ${target} SOURCES)
             foreach (source ${sources})
                 get_filename_component(path "${source}" ABSOLUTE BASE_DIR "${folder}")
-                if (path MATCHES "${light}")
+                if (LLAMA_OVERLAY_UNITY AND path MATCHES "/common/parsers/.*\\.cpp$")
+                    # Each of these small files spends its time on the same headers.
+                    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+                    set_property(SOURCE "${path}" TARGET_DIRECTORY ${target} PROPERTY UNITY_GROUP parsers)
+                    set_property(SOURCE "${CMAKE_BINARY_DIR}/common/CMakeFiles/${target}.dir/Unity/unity_parsers_cxx.cxx"
+                        TARGET_DIRECTORY ${target} PROPERTY COMPILE_OPTIONS "$<$<CONFIG:Release>:-O1>")
+                elseif (path MATCHES "${light}")
                     set_property(SOURCE "${path}" TARGET_DIRECTORY ${target} APPEND PROPERTY COMPILE_OPTIONS
                         "$<$<CONFIG:Release>:-O1>")
                 endif()

@@ -6,6 +6,7 @@ mod jobs;
 mod tools;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,8 @@ pub struct Options {
     pub overwrite_edits: bool,
     pub cmake_args: Vec<String>,
     pub jobs: Option<usize>,
+    /// A package's build, which is used as it is.
+    pub prebuilt: Option<Build>,
 }
 
 /// What a finished build holds. It is removed before anything in the build changes, so while it is there, every
@@ -63,9 +66,31 @@ pub struct Build {
     pub record: Record,
 }
 
+pub(crate) const PACKAGE_MANIFEST: &str = "manifest.json";
+
 impl Build {
+    fn is_package(&self) -> bool {
+        self.folder.join(PACKAGE_MANIFEST).exists()
+    }
+
     pub fn bin(&self) -> PathBuf {
-        self.folder.join("build/bin")
+        if self.is_package() { self.folder.join("bin") } else { self.folder.join("build").join("bin") }
+    }
+
+    /// For `clean`, which knows only the home's builds.
+    pub fn note_use(&self) {
+        if !self.is_package() {
+            store::note_use(&self.folder);
+        }
+    }
+
+    /// One of its programs. Windows has no run paths, so there the GPU's DLLs must be on the `PATH`.
+    pub fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        if cfg!(windows) {
+            command.envs(crate::toolkits::search_path(self.record.backend).map(|path| ("PATH", path)));
+        }
+        command
     }
 
     pub fn tree(&self) -> PathBuf {
@@ -110,7 +135,7 @@ fn record_path(folder: &Path) -> PathBuf {
 impl Options {
     /// The same base and backend with no patch.
     pub fn as_stock(&self) -> Self {
-        Self { stock: true, only: None, ..self.clone() }
+        Self { stock: true, only: None, prebuilt: None, ..self.clone() }
     }
 
     pub fn folder(&self, home: &Path) -> PathBuf {
@@ -122,7 +147,8 @@ impl Options {
     }
 
     pub fn find(&self, home: &Path) -> Result<Build> {
-        Build::open(&self.folder(home))?.filter(|build| build.tool(PROGRAMS[0]).is_some()).ok_or_else(|| {
+        let found = if self.prebuilt.is_some() { self.prebuilt.clone() } else { Build::open(&self.folder(home))? };
+        found.filter(|build| build.tool(PROGRAMS[0]).is_some()).ok_or_else(|| {
             Error::failed("there is no finished build with these options")
                 .then("run `llama-overlay build` with the same options")
         })
@@ -135,6 +161,10 @@ impl Options {
 
     /// Brings the build up to date, with `tools` and the programs that it has already.
     pub fn build_tools(&self, tools: &Tools, series: &Series, home: &Path) -> Result<Build> {
+        if let Some(package) = &self.prebuilt {
+            let lacks = || Error::failed("this package lacks that tool").then("make one with `package --tools LIST`");
+            return package.has(tools).then(|| package.clone()).ok_or_else(lacks);
+        }
         let patches = if self.stock { Vec::new() } else { series.select(self.only.as_deref())? };
         let base = self.base.with_diffs(&self.diffs, &home.join("bases"))?;
         let plan = Plan::for_backend(series, &patches, &base, Some(self.backend));
@@ -179,7 +209,7 @@ impl Options {
         let mut wanted = tools.choose(&programs)?;
         wanted.extend(programs.into_iter().filter(|program| build.bin().join(program).exists()));
         store::remove_file(&record_path(&build.folder))?;
-        if wanted.contains(PROGRAMS[0]) {
+        if tools::file_names(PROGRAMS[0]).any(|server| wanted.contains(&server)) {
             chat_page::provide(&mut driver, &build.folder, &self.cmake_args, home)?;
         }
         driver.compile(&wanted)?;

@@ -40,8 +40,10 @@ impl Tools {
     }
 }
 
-/// The files that the tool `name` may be, as in `llama-cli` and `ggml-rpc-server`.
+/// The files that the tool `name` may be, as in `llama-cli`, `ggml-rpc-server` and `llama-cli.exe`.
 pub(super) fn file_names(name: &str) -> impl Iterator<Item = String> {
     let name = name.trim().to_ascii_lowercase();
-    ["llama-", "ggml-", ""].into_iter().map(move |prefix| format!("{prefix}{name}"))
+    ["llama-", "ggml-", ""]
+        .into_iter()
+        .flat_map(move |prefix| ["", ".exe"].map(|suffix| format!("{prefix}{name}{suffix}")))
 }

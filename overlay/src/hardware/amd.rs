@@ -10,6 +10,12 @@ use super::listing::{Listing, output_of, pick, variable};
 
 /// ROCm's own list covers WSL, which has no kfd. The kernel's finds a GPU before ROCm is installed.
 pub fn visible() -> Vec<Gpu> {
+    if cfg!(windows) {
+        // It asks the runtime, which has applied the visibility variables.
+        let in_sdk = PathBuf::from(variable("HIP_PATH").unwrap_or_default()).join("bin/hipInfo");
+        let said = [in_sdk, "hipInfo".into()].iter().find_map(|program| output_of(&mut Command::new(program)));
+        return from_hip_info(&said.unwrap_or_default());
+    }
     let in_rocm = PathBuf::from(variable("ROCM_PATH").unwrap_or("/opt/rocm".into())).join("bin/rocminfo");
     let of_rocm = [in_rocm, "rocminfo".into()].iter().find_map(|program| output_of(&mut Command::new(program)));
     let gpus = of_rocm.map(|text| from_rocminfo(&text)).unwrap_or_else(|| {
@@ -20,6 +26,12 @@ pub fn visible() -> Vec<Gpu> {
         .into_iter()
         .map(|(gpu, _)| gpu)
         .collect()
+}
+
+/// A target may have its features after a colon, as in `gfx90a:xnack-`.
+fn from_hip_info(text: &str) -> Vec<Gpu> {
+    let gpu = |line: &str| line.strip_prefix("gcnArchName:")?.trim().split(':').next()?.parse().ok();
+    text.lines().filter_map(gpu).collect()
 }
 
 /// An agent's first name is its target if it is a GPU.
@@ -55,6 +67,12 @@ fn from_kernel(nodes: &Path, version_override: Option<String>) -> Listing {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn hip_info_gives_each_devices_target() {
+        let said = "device#   0\r\nName:   Radeon\r\ngcnArchName:   gfx1201\r\ndevice#   1\r\ngcnArchName:   gfx90a:xnack-\r\n";
+        assert_eq!(from_hip_info(said).iter().map(Gpu::to_string).collect::<Vec<_>>(), ["gfx1201", "gfx90a"]);
+    }
 
     #[test]
     fn the_kernels_list_goes_on_past_an_unreadable_node_and_follows_the_override() {

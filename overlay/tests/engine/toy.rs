@@ -58,6 +58,7 @@ impl Toy {
     pub fn options(&self) -> Options {
         let base = BaseSpec::Directory(self.folder.path().join("base"));
         Options {
+            prebuilt: None,
             backend: Backend::Cpu,
             gpu_targets: vec![],
             base,

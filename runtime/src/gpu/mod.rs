@@ -8,7 +8,6 @@ pub mod algorithms;
 mod cards;
 mod check;
 mod dispatch;
-pub mod environment;
 mod exports;
 pub mod gemm;
 pub mod gemm_switches;

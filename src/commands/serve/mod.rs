@@ -3,7 +3,6 @@
 mod options;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use ggml_lf::REGISTRY;
 use lf_bench::tune::{Choice, Key};
@@ -12,7 +11,7 @@ use lf_launch::server_args::ServerArgs;
 use lf_models::gguf::Header;
 use lf_overlay::build::{Backend, Build, Tools};
 use lf_overlay::hardware::Hardware;
-use lf_overlay::{Error, Result, store};
+use lf_overlay::{Error, Result};
 use lf_switches::{Layer, Settings};
 
 use super::switches::exported;
@@ -23,7 +22,7 @@ pub fn run(app: &App, mut args: ServeArgs) -> Result<()> {
     let mut profile = app.profile(&args.profile)?;
     app.settings(&profile.layers)?;
     args.build.base.apply.splice(0..0, profile.diffs.drain(..));
-    let options = app.build_options(&args.build)?;
+    let options = app.options_to_run(&args.build)?;
     let mut server_args = ServerArgs(profile.server_args.iter().map(Into::into).chain(args.server_args).collect());
     let usual_model = (!server_args.choose_a_model()).then(|| profile.model.take().unwrap_or(DEFAULT_MODEL.into()));
     // Beside a download, -m and -md only say where it goes.
@@ -34,7 +33,7 @@ pub fn run(app: &App, mut args: ServeArgs) -> Result<()> {
     server_args.require_free_port(None)?;
 
     let build = app.build_tools(&options, &Tools::named(&["server"]))?;
-    store::note_use(&build.folder);
+    build.note_use();
     let mut make = |model: Option<ModelArg>, option: &str| {
         let Some(path) = model.map(|model| app.model(&model, &options)).transpose()? else { return Ok(None) };
         if server_args.value(option).as_deref() != Some(path.as_os_str()) {
@@ -56,13 +55,12 @@ pub fn run(app: &App, mut args: ServeArgs) -> Result<()> {
     let variables = launch.add_options(&mut server_args);
     server_args.require_free_port(Some(&build.tree()))?;
 
-    let server = build.bin().join("llama-server");
-    let mut command = Command::new(&server);
+    let mut command = build.command(&build.bin().join("llama-server"));
     command.args(&server_args.0).envs(variables).envs(
         exported(&settings)
             .filter(|(name, _)| REGISTRY.switch(name).is_some_and(|switch| settings.get(switch).origin.is_some())),
     );
-    if build.record.backend == Backend::Hip && std::env::var_os("HSA_USERPTR_FOR_PAGED_MEM").is_none() {
+    if build.record.backend == Backend::Hip && cfg!(unix) && std::env::var_os("HSA_USERPTR_FOR_PAGED_MEM").is_none() {
         command.env("HSA_USERPTR_FOR_PAGED_MEM", "0");
     }
     crate::os::replace_process(&mut command)

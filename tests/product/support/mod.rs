@@ -1,3 +1,4 @@
+pub mod cases;
 pub mod server;
 pub mod synthetic;
 

@@ -173,8 +173,7 @@ mod tests {
     #[test]
     fn unequal_threads_stay_busy_on_a_single_kv_head() {
         for threads in [8, 12, 24, 64, 128] {
-            for (tokens, split) in [(1, Split::Columns), (8, Split::Columns), (512, Split::Rows)]
-            {
+            for (tokens, split) in [(1, Split::Columns), (8, Split::Columns), (512, Split::Rows)] {
                 // A few rows have too little work to cut finely for more threads.
                 let least = if threads <= 24 || split == Split::Rows { 0.8 } else { 0.5 };
                 let busy = busy(tokens, 32768, split, threads);

@@ -1,17 +1,55 @@
 # Builds libggml-lf with cargo, or takes a prebuilt one, and links it into everything that links ggml.
 
-set(GGML_LF_PREBUILT "" CACHE FILEPATH "ggml-lf: a libggml-lf.so built from this tree, to use in place of cargo")
+set(GGML_LF_PREBUILT "" CACHE FILEPATH "ggml-lf: the library, built from this tree, to use in place of cargo")
 
-if (CMAKE_LIBRARY_OUTPUT_DIRECTORY)
-    set(GGML_LF_LIBRARY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libggml-lf.so")
+include(GNUInstallDirs)
+if (WIN32)
+    # An import library records cargo's name for the DLL, so the DLL keeps it.
+    set(GGML_LF_NAME ggml_lf.dll)
+    set(GGML_LF_CARGO_NAME ggml_lf.dll)
+    set(GGML_LF_FOLDER "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+    set(GGML_LF_INSTALL_FOLDER "${CMAKE_INSTALL_BINDIR}")
 else()
-    set(GGML_LF_LIBRARY "${CMAKE_CURRENT_BINARY_DIR}/libggml-lf.so")
+    set(GGML_LF_NAME libggml-lf.so)
+    set(GGML_LF_CARGO_NAME libggml_lf.so)
+    set(GGML_LF_FOLDER "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+    set(GGML_LF_INSTALL_FOLDER "${CMAKE_INSTALL_LIBDIR}")
+    set(GGML_LF_RUSTC_FLAGS -C link-arg=-Wl,-soname,libggml-lf.so)
+endif()
+if (NOT GGML_LF_FOLDER)
+    set(GGML_LF_FOLDER "${CMAKE_CURRENT_BINARY_DIR}")
+endif()
+set(GGML_LF_LIBRARY "${GGML_LF_FOLDER}/${GGML_LF_NAME}")
+
+if (MINGW)
+    set(GGML_LF_RUST_TARGET x86_64-pc-windows-gnu)
+elseif (CMAKE_CROSSCOMPILING AND NOT WIN32)
+    set(GGML_LF_RUST_TARGET ${CMAKE_SYSTEM_PROCESSOR}-unknown-linux-gnu)
+    list(APPEND GGML_LF_RUSTC_FLAGS -C "linker=${CMAKE_C_COMPILER}")
+endif()
+if (GGML_LF_RUST_TARGET)
+    set(GGML_LF_CARGO_FLAGS --target ${GGML_LF_RUST_TARGET})
+endif()
+set(GGML_LF_SOURCE "${CMAKE_BINARY_DIR}/cargo/${GGML_LF_RUST_TARGET}/release/${GGML_LF_CARGO_NAME}")
+if (GGML_LF_PREBUILT)
+    set(GGML_LF_SOURCE "${GGML_LF_PREBUILT}")
+endif()
+set(GGML_LF_COPY
+    COMMAND "${CMAKE_COMMAND}" -E remove "${GGML_LF_LIBRARY}"
+    COMMAND "${CMAKE_COMMAND}" -E copy "${GGML_LF_SOURCE}" "${GGML_LF_LIBRARY}")
+
+# What the linker reads. mingw's takes the DLL itself.
+set(GGML_LF_IMPORTS "${GGML_LF_LIBRARY}")
+if (WIN32 AND NOT MINGW)
+    set(GGML_LF_IMPORTS "${CMAKE_CURRENT_BINARY_DIR}/ggml_lf.dll.lib")
+    list(APPEND GGML_LF_COPY
+        COMMAND "${CMAKE_COMMAND}" -E copy "${GGML_LF_SOURCE}.lib" "${GGML_LF_IMPORTS}" BYPRODUCTS "${GGML_LF_IMPORTS}")
 endif()
 
 if (GGML_LF_PREBUILT)
     add_custom_command(
         OUTPUT  "${GGML_LF_LIBRARY}"
-        COMMAND "${CMAKE_COMMAND}" -E copy "${GGML_LF_PREBUILT}" "${GGML_LF_LIBRARY}"
+        ${GGML_LF_COPY}
         DEPENDS "${GGML_LF_PREBUILT}"
         VERBATIM)
 else()
@@ -28,10 +66,9 @@ else()
     add_custom_command(
         OUTPUT  "${GGML_LF_LIBRARY}"
         COMMAND "${CMAKE_COMMAND}" -E copy Cargo.lock.in Cargo.lock
-        COMMAND "${GGML_LF_CARGO}" rustc --release --package ggml-lf --crate-type cdylib
-                --target-dir "${CMAKE_BINARY_DIR}/cargo" -- -C link-arg=-Wl,-soname,libggml-lf.so
-        COMMAND "${CMAKE_COMMAND}" -E remove "${GGML_LF_LIBRARY}"
-        COMMAND "${CMAKE_COMMAND}" -E copy "${CMAKE_BINARY_DIR}/cargo/release/libggml_lf.so" "${GGML_LF_LIBRARY}"
+        COMMAND "${GGML_LF_CARGO}" rustc --release --package ggml-lf --crate-type cdylib ${GGML_LF_CARGO_FLAGS}
+                --target-dir "${CMAKE_BINARY_DIR}/cargo" -- ${GGML_LF_RUSTC_FLAGS}
+        ${GGML_LF_COPY}
         DEPENDS ${GGML_LF_SOURCES}
         WORKING_DIRECTORY "${GGML_LF_DIR}"
         COMMENT "Building libggml-lf"
@@ -40,7 +77,10 @@ endif()
 
 add_custom_target(ggml-lf-library DEPENDS "${GGML_LF_LIBRARY}")
 add_library(ggml-lf SHARED IMPORTED GLOBAL)
-set_target_properties(ggml-lf PROPERTIES IMPORTED_LOCATION "${GGML_LF_LIBRARY}" IMPORTED_SONAME libggml-lf.so)
+set_target_properties(ggml-lf PROPERTIES IMPORTED_LOCATION "${GGML_LF_LIBRARY}" IMPORTED_SONAME ${GGML_LF_NAME})
+if (WIN32)
+    set_target_properties(ggml-lf PROPERTIES IMPORTED_IMPLIB "${GGML_LF_IMPORTS}")
+endif()
 add_dependencies(ggml-lf ggml-lf-library)
 target_link_libraries(ggml-base PUBLIC $<BUILD_INTERFACE:ggml-lf>)
 
@@ -49,8 +89,7 @@ if (TARGET ggml-cpu AND NOT GGML_BACKEND_DL AND CMAKE_SYSTEM_PROCESSOR STREQUAL 
     target_sources(ggml-cpu PRIVATE "${CMAKE_CURRENT_LIST_DIR}/cpu-check.c")
 endif()
 
-include(GNUInstallDirs)
-install(FILES "${GGML_LF_LIBRARY}" DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+install(FILES "${GGML_LF_LIBRARY}" DESTINATION "${GGML_LF_INSTALL_FOLDER}")
 
 if (TARGET ggml-cuda OR TARGET ggml-hip)
     include("${CMAKE_CURRENT_LIST_DIR}/gpu.cmake")

@@ -116,10 +116,8 @@ fn check(cpu: Cpu, kind: WeightType, class: &Class) -> Verdict {
 
 /// What the verdicts hold for.
 fn subject(cpu: Cpu) -> String {
-    let about = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let value = |key: &str| Some(about.lines().find(|line| line.starts_with(key))?.split_once(':')?.1.trim());
-    let model = ["model name", "cpu family", "model\t", "CPU implementer", "CPU part"].into_iter().filter_map(value);
-    let words: Vec<&str> = model.chain(Isa::present().map(|isa| -> &str { isa.name() })).collect();
+    let mut words = crate::os::processor_model();
+    words.extend(Isa::present().map(|isa| isa.name().to_owned()));
     format!("{}, build {}", words.join(" "), saved::build_of(cpu.host.barrier as *const _))
 }
 

@@ -9,7 +9,7 @@
 #define LF_LT_ENUM(name) SHIM_##name
 #define LF_LT_TYPE(name) SHIM_R_##name
 #define LF_LT_COMPUTE SHIM_COMPUTE_32F
-#define LF_LT_FILE shim::gemm_library()
+#define LF_LT_FILES shim::gemm_library()
 
 namespace shim {
 const char * gemm_library();

@@ -7,6 +7,13 @@
 
 namespace ggml_lf {
 
+#if defined(_WIN32)
+
+// There Ctrl-C unloads the libraries, which writes the counters.
+inline void exit_normally_on_signal() {}
+
+#else
+
 // Call this before any other thread starts. A thread waits for the signal, since a handler may not call exit.
 inline void exit_normally_on_signal() {
     sigset_t signals;
@@ -20,5 +27,7 @@ inline void exit_normally_on_signal() {
         std::exit(0);
     }).detach();
 }
+
+#endif
 
 } // namespace ggml_lf

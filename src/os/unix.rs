@@ -1,4 +1,4 @@
-//! What the command asks of the operating system beyond Rust's portable library.
+//! What the command asks of Linux beyond Rust's portable library.
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;

@@ -1,0 +1,47 @@
+//! The calls of Windows that the standard library lacks.
+
+use std::ffi::{CStr, OsString, c_void};
+use std::os::windows::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::ptr;
+
+use windows_sys::Win32::System::LibraryLoader::{
+    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT, GetModuleFileNameW,
+    GetModuleHandleExW,
+};
+
+/// The handler runs when this library is unloaded, which is at the latest when the process ends.
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the C library calls it while its code is still loaded.
+    unsafe { libc::atexit(handler) };
+}
+
+/// The program or library that holds `code`.
+pub(crate) fn file_of(code: *const c_void) -> Option<PathBuf> {
+    const BY_ADDRESS: u32 = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+    let (mut module, mut name) = (ptr::null_mut(), vec![0; 1 << 15]);
+    // SAFETY: the address is only compared, and the length is the buffer's.
+    let length = unsafe {
+        (GetModuleHandleExW(BY_ADDRESS, code.cast(), &mut module) != 0)
+            .then(|| GetModuleFileNameW(module, name.as_mut_ptr(), name.len() as u32))?
+    };
+    Some(OsString::from_wide(&name[..length as usize]).into())
+}
+
+/// Windows gives large pages only when memory is allocated, and only to a user with that privilege.
+pub fn advise_huge_pages(_start: *mut c_void, _bytes: usize) -> bool {
+    false
+}
+
+/// Words that tell processor models apart.
+pub(crate) fn processor_model() -> Vec<String> {
+    std::env::var("PROCESSOR_IDENTIFIER").into_iter().collect()
+}
+
+/// Adds `NAME=VALUE` unless the name is set. The C library locks its list against other threads' `getenv`.
+pub fn set_if_unset(assignment: &'static CStr) {
+    if assignment.to_string_lossy().split('=').next().and_then(std::env::var_os).is_none() {
+        // SAFETY: it copies the terminated string.
+        unsafe { libc::putenv(assignment.as_ptr()) };
+    }
+}

@@ -9,7 +9,7 @@ use half::f16;
 use lf_oracle::Graph;
 use lf_oracle::attention::{Case, Mask, Shape, relative_error};
 
-use crate::host::{Shim, TARGETS, bits, ggml};
+use crate::host::{Shim, TARGETS, Target, bits, ggml};
 
 /// V and the weights each lose about 7e-4 to e4m3, and int8 scores a little more.
 const F8_TOLERANCE: f64 = 2.5e-3;
@@ -59,10 +59,17 @@ fn f8_rows_sum_to_one_and_keep_a_long_weak_tail() {
     };
     case.caches[1] = filled(&|_| 1.0);
     case.mask.iter_mut().step_by(3).for_each(|bias| *bias = f16::NEG_INFINITY);
+    let worst = |target: Target, case: &Case| {
+        run(&target.shim(), c"f8", case).iter().map(|sum| (sum - 1.0).abs()).max_by(f32::total_cmp).unwrap()
+    };
     // NVIDIA's short accumulator loses up to 2^-13 of a tile's sum, twice. Over the whole context it would lose far more.
-    assert!(run(&TARGETS[1].shim(), c"f8", &case).iter().all(|value| (value - 1.0).abs() < 2.5e-4));
+    assert!(worst(Target::Sm90, &case) < 2.5e-4);
+    // The total keeps a weight under e4m3's range, as it must for a cell with a tiny V. Each is off by 2^-18 of its tile's largest.
+    assert!(worst(Target::Gfx1201, &case) < 63.0 / (1 << 18) as f32);
+    // With scores a third as far apart, the total is that of the rounded weights.
+    case.q.iter_mut().for_each(|value| *value /= 3.0);
+    assert!(worst(Target::Gfx1201, &case) < 1e-5);
     let shim = TARGETS[0].shim();
-    assert!(run(&shim, c"f8", &case).iter().all(|value| (value - 1.0).abs() < 1e-5));
 
     // The first cell is e^14 times as strong as each other one, which is more than e4m3 spans, and its value is 0.
     case.q.fill(0.0);

@@ -64,7 +64,8 @@ fn the_shim_poisons_shared_memory_and_shuffles_waves() {
 #[test]
 fn the_shim_guards_scratch_arrays_to_the_byte() {
     for size in [5, 256] {
-        Machine::rdna4().play(&[], &format!("drafts, write {size} {}", size - 1));
+        let last = Machine::rdna4().try_to_play(&[], &format!("write {size} {}", size - 1));
+        assert_eq!(last.status, Some(0), "{last:?}");
         let past = Machine::rdna4().try_to_play(&[], &format!("write {size} {size}"));
         assert!(past.status != Some(0) && past.err.contains("wrote outside a scratch array"), "{past:?}");
     }

@@ -129,9 +129,8 @@ impl ServerArgs {
         if self.value(option).is_some() {
             return Ok(false);
         }
-        if option == "-fa" && model.is_some_and(|model| !cache::has_flash_attention(model)) {
-            return Err("this model has no flash attention".to_owned());
-        }
+        let without_flash_attention = model.filter(|model| option == "-fa" && !cache::has_flash_attention(model));
+        without_flash_attention.and_then(cache::obstacle).map_or(Ok(()), Err)?;
         self.0.extend([option, value].map(OsString::from));
         Ok(true)
     }

@@ -45,7 +45,7 @@ fn repacked_weights_are_never_read_once_their_layout_has_changed() {
         assert_eq!(outcome(&check(&base, folder.path()).json(), "0000"), ("partly", &json!(["repacked-weights"])));
         let mails = tool(&["export", "--base"]).arg(&base).arg("--out").arg(folder.path().join("mails")).ok();
         let runtime = fs::read_to_string(mails.lines().next().unwrap()).unwrap();
-        assert!(!runtime.contains("ggml-cpu/repack.cpp") && runtime.contains("+0000 without our matmuls"));
+        assert!(!runtime.contains("ggml_lf_note_interleaved(&") && runtime.contains("+0000 without our matmuls"));
     }
 }
 

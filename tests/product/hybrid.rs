@@ -41,7 +41,7 @@ fn a_replay_gives_the_logits_that_snapshots_give() {
     };
     let (snapshots, anchored) = (run("0", "common"), run("1", "all"));
     assert_eq!([snapshots.out.trim(), anchored.out.trim()], ["46 steps are exact", "51 steps are exact"]);
-    assert!(snapshots.err.contains("\"0013\": {\"ran\": 0,") && !anchored.err.contains("\"0013\": {\"ran\": 0,"));
+    assert_eq!([snapshots, anchored].map(|run| run.err.contains("\"0013\":{\"ran\":0,")), [true, false]);
 }
 
 #[test]

@@ -15,6 +15,8 @@ struct Subject {
     model: String,
     cache: &'static str,
     prompts: Vec<Vec<u32>>,
+    /// The options that turn drafts on.
+    drafting: Vec<String>,
     /// What is preloaded into the server.
     fault: Option<&'static str>,
 }
@@ -26,7 +28,15 @@ impl Subject {
         let mut words = |count: usize| (0..count).map(|_| random.u32(40..120)).collect::<Vec<_>>();
         let start = words(longest / 3);
         let prompt = |length: usize| start.iter().copied().chain(words(5).into_iter().cycle()).take(length).collect();
-        Self { model, cache, prompts: [longest, longest / 2, longest / 3 + 20].map(prompt).into(), fault: None }
+        let prompts = [longest, longest / 2, longest / 3 + 20].map(prompt).into();
+        let drafting = "--spec-type ngram-mod --spec-ngram-mod-n-match 2 --spec-ngram-mod-n-min 1";
+        Self { model, cache, prompts, drafting: drafting.split(' ').map(str::to_owned).collect(), fault: None }
+    }
+
+    /// Random weights repeat nothing that n-grams could draft.
+    fn hybrid(cache: &'static str, longest: usize) -> Self {
+        let drafting = vec!["-md".to_owned(), synthetic::drafters()[0].clone()];
+        Self { drafting, ..Self::new(synthetic::hybrid().to_owned(), cache, longest) }
     }
 
     fn server(&self, args: &[String], fuses: bool) -> Server {
@@ -65,10 +75,11 @@ impl Subject {
                 1 + (round + 1) % 3,
                 if round % 4 < 3 { "--kv-unified" } else { "--no-kv-unified" },
             );
-            if has_drafts {
-                args += " --spec-type ngram-mod --spec-ngram-mod-n-match 2 --spec-ngram-mod-n-min 1";
-            }
             let mut words: Vec<String> = args.split(' ').map(str::to_owned).collect();
+            if has_drafts {
+                words.extend_from_slice(&self.drafting);
+                args += " with drafts";
+            }
             words.extend(["--slot-save-path".to_owned(), folder.path().display().to_string()]);
             let server = self.server(&words, true);
             let mut requests: Vec<_> = (0..5).map(|at| (at % 3, random.u64(..300), random.bool())).collect();
@@ -115,12 +126,12 @@ fn a_mixture_of_experts_repeats_itself() {
 
 #[test]
 fn a_hybrid_repeats_itself() {
-    assert_eq!(Subject::new(synthetic::hybrid().to_owned(), "q4_0", 420).first_difference(8), None);
+    assert_eq!(Subject::hybrid("q4_0", 420).first_difference(8), None);
 }
 
 #[test]
 fn a_rounding_that_depends_on_the_batch_is_found_and_verify_names_its_op() {
-    let subject = Subject { fault: Some("batch"), ..Subject::new(synthetic::hybrid().to_owned(), "f16", 100) };
+    let subject = Subject { fault: Some("batch"), ..Subject::hybrid("f16", 100) };
     assert!(subject.first_difference(4).is_some());
 
     stock();

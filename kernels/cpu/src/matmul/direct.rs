@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use super::driver::Panel;
 use super::formats::{Format, Sink};
 use super::schemes::{Scaling, Scheme};
-use super::tile::{Half, Tile, Token};
+use super::tile::{COLUMNS, Half, Tile, Token};
 use super::upcoming::Upcoming;
 use crate::simd::{Simd, outlined, unrolled};
 use crate::words::{Floats, Words, in_order};
@@ -31,12 +31,11 @@ unsafe fn multiply_rows<S: Simd, F: Format, const INTERLEAVED: bool, const T: us
     panel: &Panel<'_>,
     scratch: *mut Tile,
 ) {
-    let (width, zero) = (F::ROUNDING.tile_columns(), Floats::splat(0.0));
-    let fours = panel.rows.len().div_ceil(8) * (16 * panel.columns).div_ceil(width);
+    let zero = Floats::splat(0.0);
+    let fours = panel.rows.len().div_ceil(8) * (16 * panel.columns).div_ceil(COLUMNS);
     let mut sink = Multiplier::<S, F, T> {
         tokens: [panel.tokens; T],
         sums: [Words::splat(0); T],
-        chains: [[zero; 2]; T],
         totals: [zero; T],
         header: scratch,
         upcoming: panel.upcoming(fours * Multiplier::<S, F, T>::PREFETCHES),
@@ -45,18 +44,18 @@ unsafe fn multiply_rows<S: Simd, F: Format, const INTERLEAVED: bool, const T: us
     for first_row in panel.rows.clone().step_by(8) {
         let mut source = panel.source(first_row);
         sink.totals = [zero; T];
-        for tile in 0..panel.columns.div_ceil(width) {
+        for tile in 0..panel.columns.div_ceil(COLUMNS) {
             for token in 0..T {
                 sink.tokens[token] = panel.tokens_of(tile).add(panel.input_rows[token] as usize);
             }
-            source.columns = width.min(panel.columns - tile * width);
+            source.columns = COLUMNS.min(panel.columns - tile * COLUMNS);
             if INTERLEAVED {
                 F::unpack_interleaved(&source, &mut sink)
             } else {
                 F::unpack(&source, &mut sink)
             }
             sink.end_tile();
-            source.advance(F::BLOCK.1 * width / F::BLOCK.0 * if INTERLEAVED { 8 } else { 1 });
+            source.advance(F::BLOCK.1 * COLUMNS / F::BLOCK.0 * if INTERLEAVED { 8 } else { 1 });
         }
         for token in 0..T {
             panel.write::<8>(token, first_row, &std::mem::transmute::<Floats, [f32; 8]>(sink.totals[token]));
@@ -68,8 +67,6 @@ unsafe fn multiply_rows<S: Simd, F: Format, const INTERLEAVED: bool, const T: us
 struct Multiplier<S, F, const T: usize> {
     tokens: [*const Token; T],
     sums: [Words; T],
-    /// For float weights: the sums of the even and of the odd columns.
-    chains: [[Floats; 2]; T],
     totals: [Floats; T],
     header: *mut Tile,
     upcoming: Upcoming,
@@ -83,7 +80,7 @@ unsafe fn add_pairs(sums: Words, a: Words, b: Words) -> Words {
 
 impl<S: Simd, F: Format, const T: usize> Multiplier<S, F, T> {
     /// For each four steps of 8 rows: one for each cache line that they take.
-    const PREFETCHES: usize = (F::BLOCK.1 * F::ROUNDING.tile_columns() / F::BLOCK.0 / 2).div_ceil(64);
+    const PREFETCHES: usize = (F::BLOCK.1 * COLUMNS / F::BLOCK.0 / 2).div_ceil(64);
 
     #[inline(always)]
     unsafe fn accumulate(&mut self, token: usize, sums: Words, factors: Floats, scale: f32) {
@@ -92,14 +89,9 @@ impl<S: Simd, F: Format, const T: usize> Multiplier<S, F, T> {
 
     #[inline(always)]
     unsafe fn end_tile(&mut self) {
-        for token in 0..T {
-            match F::Scheme::SCALING {
-                Scaling::Groups(group) => self.end_groups(token, group),
-                Scaling::Blocks => {}
-                Scaling::None => {
-                    let [even, odd] = std::mem::replace(&mut self.chains[token], [Floats::splat(0.0); 2]);
-                    self.totals[token] = self.totals[token].plus(even).plus(odd);
-                }
+        if let Scaling::Groups(group) = F::Scheme::SCALING {
+            for token in 0..T {
+                self.end_groups(token, group);
             }
         }
     }
@@ -137,17 +129,14 @@ impl<S: Simd, F: Format, const T: usize> Sink for Multiplier<S, F, T> {
         self.upcoming.advance(Self::PREFETCHES);
         let scales = match F::Scheme::SCALING {
             Scaling::Groups(group) => Words::load((*self.header).scales.as_ptr().add(4 * index / group).cast()),
-            Scaling::Blocks | Scaling::None => Words::splat(0x0001_0001),
+            Scaling::Blocks => Words::splat(0x0001_0001),
         };
         let length = F::Scheme::RUN.min(4);
         for token in 0..T {
             let mut run = _mm256_setzero_si256();
             unrolled!(step in 0..4 => {
                 let (weights, inputs) = (steps[step % 4], Words::splat(Token::word(self.tokens[token], 16 * index + 4 * step)));
-                if const { matches!(F::Scheme::SCALING, Scaling::None) } {
-                    let chain = &mut self.chains[token][step % 2];
-                    *chain = weights.bits_as_floats().mul_add(inputs.bits_as_floats(), *chain);
-                } else if const { S::ROOMY } {
+                if const { S::ROOMY } {
                     run = _mm256_dpbusd_epi32(run, weights.0, inputs.0);
                     if step == 3 {
                         let is_scaled = const { matches!(F::Scheme::SCALING, Scaling::Groups(_)) };

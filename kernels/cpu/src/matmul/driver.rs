@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::formats::{Source, WeightType};
+use super::formats::{Kernel, Source, Tiles, WeightType};
 use super::routing::{MOST_IN_PASS, Pass, Sorted};
 use super::schedule::{PANEL_TILES, Schedule, longest_pass};
 use super::schemes::{self, Task};
-use super::tile::{BLOCKS, Half, ROWS, STEPS, Tile, Token, Totals, Writer};
+use super::tile::{BLOCKS, COLUMNS, Half, ROWS, Tile, Token, Totals, Writer};
 use super::upcoming::Upcoming;
-use super::{Input, Layout, Member, input};
+use super::{Input, Layout, Member, floats, input};
 use crate::team::{Carver, Queue};
 use crate::words::prefetch;
 use crate::{Isa, Team};
@@ -17,7 +17,7 @@ use crate::{Isa, Team};
 const STRIDE_TOKENS: usize = 24;
 
 struct Work {
-    /// By tile of columns, then row of the input.
+    /// By tile of columns, then row of the input. For float weights, the room for whole rows.
     tokens: *mut Token,
     sorted: Sorted,
     queue: Queue,
@@ -31,8 +31,12 @@ impl Work {
         let (tiles, totals) = carver.per_thread(thread, threads, |carver| {
             (carver.take(PANEL_TILES), carver.take(PANEL_TILES * input.products().min(MOST_IN_PASS)))
         });
+        let for_a_row = match kind.kernel() {
+            Kernel::Tiles(_) => input.columns.div_ceil(COLUMNS),
+            Kernel::Floats(_) => (4 * floats::token_floats(input.columns)).div_ceil(size_of::<Token>()),
+        };
         Self {
-            tokens: carver.take(input.columns.div_ceil(kind.rounding().tile_columns()) * input.rows()),
+            tokens: carver.take(for_a_row * input.rows()),
             sorted: Sorted::carve(carver, input),
             queue: Queue::carve(carver, threads),
             tiles,
@@ -50,7 +54,13 @@ pub unsafe fn run(isa: Isa, members: &[Member], input: &Input, team: &Team<'_>) 
     if team.index == 0 {
         work.sorted.fill(input, longest_pass(members, input, team.size));
     }
-    round_share(input, members[0].kind.rounding(), work.tokens, team);
+    match members[0].kind.kernel() {
+        Kernel::Tiles(tiles) => round_share(input, tiles.rounding, work.tokens, team),
+        Kernel::Floats(element) => team.share(input.rows()).for_each(|row| {
+            let token = work.tokens.cast::<f32>().add(row * floats::token_floats(input.columns));
+            floats::prepare(isa, element, std::slice::from_raw_parts(input.row(row), input.columns), token);
+        }),
+    }
     work.queue.open(team);
 
     let schedule = Schedule::new(members, input, work.sorted.passes(), team.size);
@@ -79,22 +89,24 @@ pub unsafe fn run(isa: Isa, members: &[Member], input: &Input, team: &Team<'_>) 
             input_rows,
             output_rows,
         };
-        #[cfg(target_arch = "x86_64")]
-        if let Some(multiply) = member.kind.unpackers(member.layout, isa).direct.get(pass.count - 1) {
-            multiply(&panel, work.tiles);
-            continue;
+        match member.kind.kernel() {
+            Kernel::Floats(element) => floats::multiply(isa, element, &panel),
+            #[cfg(target_arch = "x86_64")]
+            Kernel::Tiles(tiles) if pass.count <= super::direct::MOST_TOKENS => {
+                tiles.unpackers(member.layout, isa).direct[pass.count - 1](&panel, work.tiles);
+            }
+            Kernel::Tiles(tiles) => multiply_in_tiles(isa, tiles, &panel, &work),
         }
-        multiply_in_tiles(isa, &panel, &work);
     }
 }
 
 unsafe fn round_share(input: &Input, rounding: input::Rounding, tokens: *mut Token, team: &Team<'_>) {
-    let width = rounding.tile_columns();
-    let (tiles, rows) = (input.columns.div_ceil(width), input.rows());
+    let (tiles, rows) = (input.columns.div_ceil(COLUMNS), input.rows());
     let parts = team.share(rows * tiles);
     for row in parts.start / tiles..parts.end.div_ceil(tiles) {
         let values = std::slice::from_raw_parts(input.row(row), input.columns);
-        for (tile, values) in values.chunks(width).enumerate().filter(|(tile, _)| parts.contains(&(row * tiles + tile)))
+        for (tile, values) in
+            values.chunks(COLUMNS).enumerate().filter(|(tile, _)| parts.contains(&(row * tiles + tile)))
         {
             input::round(values, rounding, &mut *tokens.add(tile * rows + row));
         }
@@ -160,10 +172,9 @@ unsafe fn write_ragged(out: *mut f32, totals: &[f32]) {
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
-unsafe fn multiply_in_tiles(isa: Isa, panel: &Panel<'_>, work: &Work) {
+unsafe fn multiply_in_tiles(isa: Isa, kernel: Tiles, panel: &Panel<'_>, work: &Work) {
     let Member { kind, layout, .. } = *panel.member;
-    let (unpack, multiply) = (kind.unpackers(layout, isa).to_tile, kind.multiplier(isa));
-    let width = kind.rounding().tile_columns();
+    let (unpack, multiply) = (kernel.unpackers(layout, isa).to_tile, (kernel.multiplier)(isa));
     let (tiles, count) = (panel.rows.len().div_ceil(ROWS), panel.input_rows.len());
     work.totals.write_bytes(0, tiles * count);
     // Many tokens outgrow the cache. Where they lie side by side, the first tile's prefetches fetch the next of them.
@@ -172,16 +183,16 @@ unsafe fn multiply_in_tiles(isa: Isa, panel: &Panel<'_>, work: &Work) {
     // Later panels find an expert's tokens in the cache.
     let is_scattered = !streams_tokens && panel.rows.start == 0 && count > STRIDE_TOKENS && count < panel.token_count;
     let slots = |tokens: usize| schemes::PREFETCHES * tokens.div_ceil(4);
-    let (blocks, column_tiles) = ((panel.columns * STEPS / 8).div_ceil(width), panel.columns.div_ceil(width));
+    let (blocks, column_tiles) = (panel.columns / 32, panel.columns.div_ceil(COLUMNS));
     let mut upcoming = panel
         .upcoming(blocks * (tiles * 4 * Writer::PREFETCHES + (tiles - usize::from(streams_tokens)) * slots(count)));
     let mut sources = [panel.source(panel.rows.start); 2 * PANEL_TILES];
     for half in 1..2 * tiles {
         sources[half] = panel.source(panel.rows.start + 8 * half);
     }
-    let tile_bytes = kind.row_bytes(width) * if layout == Layout::Interleaved { 8 } else { 1 };
+    let tile_bytes = kind.row_bytes(COLUMNS) * if layout == Layout::Interleaved { 8 } else { 1 };
     for column_tile in 0..column_tiles {
-        let (columns, tokens) = (width.min(panel.columns - column_tile * width), panel.tokens_of(column_tile));
+        let (columns, tokens) = (COLUMNS.min(panel.columns - column_tile * COLUMNS), panel.tokens_of(column_tile));
         for (half, source) in sources[..2 * tiles].iter_mut().enumerate() {
             source.columns = columns;
             unpack(source, Half { tile: work.tiles.add(half / 2), first_row: half % 2 * 8 }, &mut upcoming);

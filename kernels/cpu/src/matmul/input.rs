@@ -1,6 +1,6 @@
 //! Rounds the input to int8. The loops are written for the compiler to vectorize.
 
-use super::tile::{COLUMNS, STEPS, Token};
+use super::tile::{COLUMNS, Token};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rounding {
@@ -11,17 +11,11 @@ pub enum Rounding {
     /// The same for weights that span a whole byte around 128. The scale also bounds the sum of each pair of neighbours
     /// by 128, so that AVX2's sum of two byte products cannot saturate and needs no step to move the sign.
     BlockInPairs,
-    /// The floats as they are, padded with zeros.
-    None,
 }
 
 impl Rounding {
     /// For blocks with a min, which is multiplied by the plain sum of the input.
     pub const BLOCK_WITH_SUM: Self = Self::Block { zero_code: -1 };
-
-    pub const fn tile_columns(self) -> usize {
-        if matches!(self, Self::None) { STEPS } else { COLUMNS }
-    }
 }
 
 /// Fills `token` from a tile's `values`, or from the fewer that a row ends with.
@@ -29,12 +23,6 @@ impl Rounding {
 pub unsafe fn round(values: &[f32], rounding: Rounding, token: &mut Token) {
     let zero_code = match rounding {
         Rounding::Tile => return round_tile(values, token),
-        Rounding::None => {
-            let floats = &mut *(&raw mut token.codes).cast::<[f32; STEPS]>();
-            let (used, padding) = floats.split_at_mut(values.len());
-            used.copy_from_slice(values);
-            return padding.fill(0.0);
-        }
         Rounding::Block { zero_code } => zero_code,
         Rounding::BlockInPairs => 128,
     };

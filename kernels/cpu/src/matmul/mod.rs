@@ -4,6 +4,7 @@
 //! 2. `schedule` cuts the rows into panels, and `driver` hands those to the threads.
 //! 3. The weights' file in `formats` unpacks 8 rows at a time. For one or two tokens, `direct` multiplies them in registers.
 //!    For more they go into a `tile` of 16 rows, and one of the `schemes` multiplies that by each token in turn.
+//!    Weights that are `floats` have a kernel of their own.
 //!
 //! Integer sums are exact and floats are added in one fixed order, so a token's bits depend on neither the batch, the
 //! threads, the weights' layout nor the instruction set.
@@ -11,6 +12,7 @@
 #[cfg(target_arch = "x86_64")]
 mod direct;
 mod driver;
+mod floats;
 pub(crate) mod formats;
 mod input;
 mod routing;

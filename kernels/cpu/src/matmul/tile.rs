@@ -6,8 +6,7 @@
 //! token.codes[4·step..]     ABCD          ABCD             ABCD          the same word, broadcast
 //! ```
 //!
-//! So one instruction adds four products to each of 16 rows, and nothing is ever summed across lanes. Float weights
-//! use the same memory for one column to a step, so their tiles are 64 columns wide.
+//! So one instruction adds four products to each of 16 rows, and nothing is ever summed across lanes.
 
 use super::formats::Sink;
 use super::upcoming::Upcoming;
@@ -16,7 +15,6 @@ use crate::words::{Floats, Words};
 
 pub const ROWS: usize = LANES;
 pub const STEPS: usize = 64;
-/// Of quantized weights.
 pub const COLUMNS: usize = 4 * STEPS;
 pub const BLOCKS: usize = COLUMNS / 32;
 

@@ -1,4 +1,4 @@
-//! The weight types. To add one, write a file that implements [`Format`] and add its row to the table below.
+//! The weight types. To add a quantized one, write a file that implements [`Format`] and add its row to the table below.
 //!
 //! Each file starts with its block's bytes. `unpack` reads eight rows at once, one to a lane, and never reads outside
 //! the blocks that it unpacks.
@@ -9,6 +9,7 @@ mod nibbles;
 
 #[cfg(target_arch = "x86_64")]
 use super::direct::{self, Direct};
+use super::floats::Element;
 use super::input::Rounding;
 use super::schemes::{self, Multiply, Scheme};
 use super::tile::{Half, Writer};
@@ -19,35 +20,39 @@ use crate::simd::{Baseline, Simd, outlined};
 use crate::words::{Floats, Words};
 
 macro_rules! weight_types {
-    ($($name:ident = $id:literal in $file:ident,)*) => {
+    ($($float:ident = $float_id:literal as $element:ident,)* ; $($name:ident = $id:literal in $file:ident,)*) => {
         $(pub(crate) mod $file;)*
 
         #[allow(non_camel_case_types)]
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         pub enum WeightType {
+            $($float,)*
             $($name,)*
         }
 
         impl WeightType {
-            pub const ALL: [Self; [$($id),*].len()] = [$(Self::$name),*];
+            pub const ALL: [Self; [$($float_id,)* $($id),*].len()] = [$(Self::$float,)* $(Self::$name),*];
 
             /// The type with this number in ggml and in GGUF files.
             pub fn from_id(id: u32) -> Option<Self> {
                 match id {
+                    $($float_id => Some(Self::$float),)*
                     $($id => Some(Self::$name),)*
                     _ => None,
                 }
             }
         }
 
-        static TABLE: [Entry; WeightType::ALL.len()] = [$(Entry::of::<$file::Weights>($id)),*];
+        static TABLE: [Entry; WeightType::ALL.len()] =
+            [$(Entry::float($float_id, Element::$element),)* $(Entry::of::<$file::Weights>($id)),*];
     };
 }
 
 weight_types! {
-    F32 = 0 in float32,
-    F16 = 1 in float16,
-    BF16 = 30 in bfloat16,
+    F32 = 0 as F32,
+    F16 = 1 as F16,
+    BF16 = 30 as Bf16,
+    ;
     Q1_0 = 41 in q1_0,
     Q2_0 = 42 in q2_0,
     Q4_0 = 2 in q4_0,
@@ -154,7 +159,7 @@ impl Source {
 pub(crate) trait Sink {
     /// Where a grouped type's factors, scales and mins go. A group's scale goes there before its codes come.
     fn header(&self) -> Half;
-    /// The unsigned codes of columns `16 * index` on, or the floats of columns `4 * index` on. Only groups may come in any order.
+    /// The unsigned codes of columns `16 * index` on. Only groups may come in any order.
     unsafe fn four_steps(&mut self, index: usize, steps: [Words; 4]);
     /// Follows the codes of a blocked type's 32 columns.
     unsafe fn end_block(&mut self, block: usize, factors: Floats, mins: Option<Floats>);
@@ -199,28 +204,59 @@ unsafe fn to_tile<S: Simd, F: Format, const INTERLEAVED: bool>(source: &Source, 
     })
 }
 
+type SetScales = fn(&mut [u8], &mut dyn FnMut() -> f32);
+
 struct Entry {
     id: u32,
     block: (usize, usize),
-    set_scales: fn(&mut [u8], &mut dyn FnMut() -> f32),
-    rounding: Rounding,
+    set_scales: SetScales,
     codebook: Option<&'static Codebook>,
+    kernel: Kernel,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Kernel {
+    Floats(Element),
+    Tiles(Tiles),
+}
+
+/// How a quantized type is multiplied.
+#[derive(Clone, Copy)]
+pub(super) struct Tiles {
+    pub rounding: Rounding,
     rows: fn(Isa) -> Unpackers,
     interleaved: Option<fn(Isa) -> Unpackers>,
-    multiplier: fn(Isa) -> Multiply,
+    pub multiplier: fn(Isa) -> Multiply,
+}
+
+impl Tiles {
+    pub fn unpackers(self, layout: Layout, isa: Isa) -> Unpackers {
+        self.interleaved.filter(|_| layout == Layout::Interleaved).unwrap_or(self.rows)(isa)
+    }
 }
 
 impl Entry {
+    const fn float(id: u32, element: Element) -> Self {
+        let (bytes, set_scales): (_, SetScales) = match element {
+            Element::F32 => (4, |block, value| block.copy_from_slice(&value().to_le_bytes())),
+            Element::F16 => (2, |block, value| block.copy_from_slice(&cut_to_f16(value()).to_le_bytes())),
+            Element::Bf16 => (2, |block, value| block.copy_from_slice(&value().to_le_bytes()[2..])),
+        };
+        Self { id, block: (1, bytes), set_scales, codebook: None, kernel: Kernel::Floats(element) }
+    }
+
     const fn of<F: Format>(id: u32) -> Self {
         Self {
             id,
             block: F::BLOCK,
             set_scales: F::set_scales,
-            rounding: F::ROUNDING,
             codebook: F::CODEBOOK,
-            rows: Unpackers::of::<F, false>,
-            interleaved: if F::INTERLEAVES { Some(Unpackers::of::<F, true>) } else { None },
-            multiplier: schemes::multiplier::<F::Scheme>,
+            kernel: Kernel::Tiles(Tiles {
+                rounding: F::ROUNDING,
+                rows: Unpackers::of::<F, false>,
+                interleaved: if F::INTERLEAVES { Some(Unpackers::of::<F, true>) } else { None },
+                multiplier: schemes::multiplier::<F::Scheme>,
+            }),
         }
     }
 }
@@ -251,36 +287,33 @@ impl WeightType {
     }
 
     pub fn takes(self, layout: Layout, rows: usize, columns: usize) -> bool {
-        let interleaves = self.entry().interleaved.is_some() && rows.is_multiple_of(8);
+        let interleaves =
+            matches!(self.kernel(), Kernel::Tiles(tiles) if tiles.interleaved.is_some()) && rows.is_multiple_of(8);
         columns.is_multiple_of(self.block().0) && (layout == Layout::Rows || interleaves)
     }
 
     /// Whether both types multiply the same converted input.
     pub fn shares_input(self, other: Self) -> bool {
-        self.rounding() == other.rounding()
+        match (self.kernel(), other.kernel()) {
+            (Kernel::Tiles(a), Kernel::Tiles(b)) => a.rounding == b.rounding,
+            (Kernel::Floats(a), Kernel::Floats(b)) => (a == Element::Bf16) == (b == Element::Bf16),
+            _ => false,
+        }
     }
 
-    pub(super) fn rounding(self) -> Rounding {
-        self.entry().rounding
+    pub(super) fn kernel(self) -> Kernel {
+        self.entry().kernel
     }
 
     pub(crate) fn codebook(self) -> Option<&'static Codebook> {
         self.entry().codebook
-    }
-
-    pub(super) fn unpackers(self, layout: Layout, isa: Isa) -> Unpackers {
-        self.entry().interleaved.filter(|_| layout == Layout::Interleaved).unwrap_or(self.entry().rows)(isa)
-    }
-
-    pub(super) fn multiplier(self, isa: Isa) -> Multiply {
-        (self.entry().multiplier)(isa)
     }
 }
 
 /// What a format's file needs.
 mod prelude {
     pub use super::super::input::Rounding;
-    pub use super::super::schemes::{Blocked, Grouped, Plain};
+    pub use super::super::schemes::{Blocked, Grouped};
     pub(crate) use super::{Format, Sink, Source, cut_to_f16};
     pub use crate::codebook::{Codebook, f16_power_of_two};
     pub(crate) use crate::simd::{each, unrolled};

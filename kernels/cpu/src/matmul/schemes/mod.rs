@@ -1,11 +1,9 @@
-//! The three ways in which a tile is multiplied by tokens. Each weight type names one.
+//! The two ways in which a tile is multiplied by tokens. Each quantized type names one.
 
 mod blocked;
-mod floats;
 mod grouped;
 
 pub use blocked::Blocked;
-pub use floats::Plain;
 pub use grouped::Grouped;
 
 use super::tile::{Tile, Token, Totals};
@@ -19,7 +17,6 @@ pub enum Scaling {
     /// Integer scales for groups of this many steps.
     Groups(usize),
     Blocks,
-    None,
 }
 
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
@@ -64,11 +61,6 @@ unsafe fn all_tokens<S: Simd, C: Scheme>(task: &Task<'_>, upcoming: &mut Upcomin
         let (mut done, mut ahead) = (0, *upcoming);
         if const { S::ROOMY } {
             done = tokens_by::<S, C, 8>(task, done, &mut ahead);
-        } else if const { matches!(C::SCALING, Scaling::None) } {
-            // Eight sums would only just cover the latency of two multiply-add units. No remainder of 2 is left.
-            while !matches!(task.picks.len() - done, 0..6 | 8) {
-                done = tokens_at::<S, C, 6>(task, done, &mut ahead);
-            }
         }
         done = tokens_by::<S, C, 4>(task, done, &mut ahead);
         match task.picks.len() - done {
@@ -120,7 +112,7 @@ const fn run_length<S: Simd, C: Scheme>() -> usize {
     match C::SCALING {
         _ if !S::WIDE => C::RUN,
         Scaling::Groups(steps) => steps,
-        Scaling::Blocks | Scaling::None => 8,
+        Scaling::Blocks => 8,
     }
 }
 

@@ -158,7 +158,8 @@ impl<'r, 'a> Meter<'r, 'a> {
         let prefix = sizes.depth.max(1);
         let task = |is_reference| Task::Logits {
             prefix,
-            prompt_positions: sizes.batch.min(prefix),
+            // In a mixture of experts a few changed choices make most of the KLD, so one short batch says little.
+            prompt_positions: sizes.batch.max(sizes.kld_positions).min(prefix),
             positions: sizes.kld_positions,
             file: file.clone(),
             is_reference,

@@ -64,17 +64,16 @@ impl Args {
         tests.iter().map(speed).collect()
     }
 
-    fn print_row(&self, name: &str, model: &Path, tests: &str) {
-        let own = format!("-fa on -lm none --no-warmup {tests}");
-        let builds = [
-            (Some(&self.stock), &own),
-            (self.peer.as_ref(), &format!("{} {tests}", self.peer_args)),
-            (Some(&self.ours), &own),
-        ];
+    /// Each of `runs` holds the tests of one process.
+    fn print_row(&self, name: &str, model: &Path, runs: &[&str]) {
+        let own = "-fa on -lm none --no-warmup";
+        let builds = [(Some(&self.stock), own), (self.peer.as_ref(), &self.peer_args), (Some(&self.ours), own)];
         let round = |number: u8| {
             let mut speeds = [None, None, None];
             for build in if number.is_multiple_of(2) { [0, 2, 1] } else { [1, 2, 0] } {
-                speeds[build] = builds[build].0.and_then(|bin| self.speeds(bin, model, builds[build].1));
+                let (bin, options) = builds[build];
+                let of_runs = runs.iter().map(|tests| self.speeds(bin?, model, &format!("{options} {tests}")));
+                speeds[build] = of_runs.collect::<Option<Vec<_>>>().map(|speeds| speeds.concat());
             }
             speeds
         };
@@ -91,7 +90,8 @@ impl Args {
             let least = [0, 1].into_iter().filter_map(against).reduce(f64::min);
             rates.join(" / ") + &least.map_or(String::new(), |ratio| format!(": {ratio:.2}x"))
         };
-        let count = rounds[0][2].as_ref().unwrap_or_else(|| panic!("our llama-bench fails on {name} with {own}")).len();
+        let count =
+            rounds[0][2].as_ref().unwrap_or_else(|| panic!("our llama-bench fails on {name} with {runs:?}")).len();
         println!("| {name} | {} |", (0..count).map(cell).collect::<Vec<_>>().join(" | "));
     }
 }
@@ -114,20 +114,22 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             for kind in kinds {
                 let model = folder.path().join("layers.gguf");
                 layers::write(kind, &model).map_err(|error| error.to_string())?;
-                args.print_row(&format!("{kind:?}"), &model, "-p 256,8 -n 12 -r 3");
+                args.print_row(&format!("{kind:?}"), &model, &["-p 256,8 -n 12 -r 3"]);
             }
         }
         Table::Caches { model, pairs } => {
             println!("| K/V | prefill 2048 |\n|---|---|");
             for pair in pairs {
                 let (keys, values) = pair.split_once('/').unwrap_or((pair, pair));
-                args.print_row(pair, model, &format!("-p 2048 -n 0 -r 1 -ctk {keys} -ctv {values}"));
+                args.print_row(pair, model, &[&format!("-p 2048 -n 0 -r 1 -ctk {keys} -ctv {values}")]);
             }
         }
         Table::Models { models } => {
             println!("| model | prefill 512 | 8 rows | decode |\n|---|---|---|---|");
             for model in models {
-                args.print_row(&model.file_stem().unwrap_or_default().to_string_lossy(), model, "-p 512,8 -n 24 -r 3");
+                // A short step is over before a real model's memory is warm, so it needs many repetitions.
+                let runs = ["-p 512 -n 0 -r 2", "-p 8 -n 4 -r 21"];
+                args.print_row(&model.file_stem().unwrap_or_default().to_string_lossy(), model, &runs);
             }
         }
     }

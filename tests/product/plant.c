@@ -21,10 +21,11 @@ bool ggml_lf_cpu_compute(const struct ggml_compute_params * params, const struct
         for (int64_t i = 0; i < node->ne[0] * node->ne[1] * node->ne[2]; i++) {
             out[i] = !strcmp(plant, "wrong") ? 0.9f * out[i] : !strcmp(plant, "nan") ? NAN : out[i];
         }
-        if (!strcmp(plant, "crash")) {
+        // Only 0009's own scenario has 8 rows.
+        if (!strcmp(plant, "crash") && node->ne[2] == 8) {
             abort();
         }
-        while (!strcmp(plant, "hang")) {
+        while (!strcmp(plant, "hang") && node->ne[2] == 8) {
             pause();
         }
     }

@@ -9,7 +9,8 @@ pub const WEIGHT_TYPE: Decline = Decline::because("weight_type", "it has no kern
 const EXPERTS: Decline = Decline::because("experts", "it does not take the experts of a MoE model");
 pub(crate) const NOT_DENSE: Decline = Decline::because("not_dense", "it takes stored matrices, not views or results");
 pub(crate) const INPUT: Decline = Decline::because("input", "it takes f32 tokens with no gaps between them");
-pub(crate) const HINT: Decline = Decline::because("hint", "the base has a special kernel for this matmul");
+/// The base has a special kernel for it, such as the rotation of a quantized cache.
+pub(crate) const HINT: Decline = Decline::routine("hint");
 
 /// The precision of the sums, the hint, and the precision of each operand.
 const KNOWN_PARAMS: usize = 4;

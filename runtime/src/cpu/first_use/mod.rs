@@ -38,6 +38,9 @@ const CLASSES: [Class; 3] = [
     Class { name: "prefill", fewest_tokens: PREFILL_ROWS, timed: [128, 256], clear_lead: 1.3 },
 ];
 
+/// How many times as fast an older form must be than the newest. A smaller lead is mostly noise.
+const OLDER_FORMS_LEAD: f64 = 1.1;
+
 /// One class of one type.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Verdict {
@@ -50,8 +53,9 @@ struct Verdict {
 
 impl Verdict {
     fn winner(&self, class: &Class) -> Option<Isa> {
-        let (name, time) = self.correct.iter().min_by(|a, b| a.1.total_cmp(b.1))?;
-        Isa::choose(name).filter(|_| *time <= class.clear_lead * self.stock)
+        let times = || Isa::present().filter_map(|isa| Some((isa, *self.correct.get(isa.name())?)));
+        let least = times().map(|(_, time)| time).reduce(f64::min).filter(|it| *it <= class.clear_lead * self.stock)?;
+        times().filter(|(_, time)| *time <= OLDER_FORMS_LEAD * least).last().map(|(isa, _)| isa)
     }
 }
 
@@ -98,14 +102,14 @@ fn check(cpu: Cpu, kind: WeightType, class: &Class) -> Verdict {
                 None => forms.push(isa),
             }
         }
-        // A disturbance only ever adds time, so the least counts. Stock must stay ahead through many more rounds.
+        // A disturbance only ever adds time, so the least counts. Stock or an older form must stay ahead for long.
         for round in 0..40 {
             for isa in &forms {
                 let least = verdict.correct.entry(isa.name().to_owned()).or_insert(f64::INFINITY);
                 *least = least.min(contest.time_ours(*isa));
             }
             verdict.stock = verdict.stock.min(contest.time_stock());
-            if round >= 3 && verdict.winner(class).is_some() {
+            if round >= 3 && verdict.winner(class) == forms.last().copied() {
                 break;
             }
         }

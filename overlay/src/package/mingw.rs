@@ -34,11 +34,23 @@ pub fn cmake_arguments() -> Result<Vec<String>> {
     ]
     .map(str::to_owned)
     .to_vec();
-    for (language, compiler) in [("C", CC), ("CXX", CXX)] {
+    for (language, compiler, more) in [("C", CC, missing_definitions()?), ("CXX", CXX, String::new())] {
         arguments.push(format!("-DCMAKE_{language}_COMPILER={}", compiler.find()?.display()));
-        arguments.push(format!("-DCMAKE_{language}_FLAGS={FLAGS}"));
+        arguments.push(format!("-DCMAKE_{language}_FLAGS={FLAGS}{more}"));
     }
     Ok(arguments)
+}
+
+/// Older headers have power throttling only for a process. ggml uses a thread's, which has the same fields and values.
+fn missing_definitions() -> Result<String> {
+    let mut list = Command::new(CC.find()?);
+    let macros = process::run_unseen(
+        list.args(["-dM", "-E", "-include", "windows.h", "-xc", "/dev/null"]),
+        "reading windows.h",
+    )?;
+    let names = ["STATE", "CURRENT_VERSION", "EXECUTION_SPEED"].into_iter();
+    let missing = names.filter(|_| !macros.contains("THREAD_POWER_THROTTLING_CURRENT_VERSION"));
+    Ok(missing.map(|name| format!(" -DTHREAD_POWER_THROTTLING_{name}=PROCESS_POWER_THROTTLING_{name}")).collect())
 }
 
 /// Compiles `llama-overlay.exe` from `checkout`, with cargo's files in `output`.

@@ -122,10 +122,14 @@ impl Lock {
     /// Waits for the lock, and says so.
     pub fn acquire(guarded: &Path) -> Result<Self> {
         let file = Self::open(guarded)?;
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            eprintln!("waiting for another llama-overlay that is working on {}", guarded.display());
+        // On Windows a second lock would wait for the first, even in one process.
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                eprintln!("waiting for another llama-overlay that is working on {}", guarded.display());
+                file.lock().at("lock", guarded)?;
+            }
+            locked => locked.at("lock", guarded)?,
         }
-        file.lock().at("lock", guarded)?;
         Ok(Self(file))
     }
 
@@ -206,4 +210,14 @@ pub fn remove_file(file: &Path) -> Result<()> {
 
 fn ignore_missing(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+#[test]
+fn a_lock_is_taken_at_once_and_keeps_others_out_until_it_is_dropped() {
+    let folder = tempfile::tempdir().unwrap();
+    let guarded = folder.path().join("model");
+    let lock = Lock::acquire(&guarded).unwrap();
+    assert!(Lock::try_acquire(&guarded).unwrap().is_none());
+    drop(lock);
+    assert!(Lock::try_acquire(&guarded).unwrap().is_some());
 }

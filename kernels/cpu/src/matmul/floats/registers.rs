@@ -3,6 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
+#[cfg(target_arch = "x86_64")]
 use crate::Isa;
 use crate::words::{Floats, Words};
 
@@ -121,9 +122,4 @@ pub fn has_bf16_product(isa: Isa) -> bool {
     static HAS: std::sync::LazyLock<bool> =
         std::sync::LazyLock::new(|| is_x86_feature_detected!("avx512bf16") && unsafe { rounds_twice() });
     isa == Isa::Avx512 && *HAS
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-pub fn has_bf16_product(_: Isa) -> bool {
-    false
 }

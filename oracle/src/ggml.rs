@@ -22,6 +22,10 @@ impl Ggml {
             config
                 .init_c_cfg(compiler())
                 .init_cxx_cfg(compiler())
+                .define(
+                    "CMAKE_PROJECT_llama.cpp_INCLUDE",
+                    concat!(env!("CARGO_MANIFEST_DIR"), "/../overlay/src/build/amx.cmake"),
+                )
                 .define("LLAMA_BUILD_COMMON", "OFF")
                 .define("LLAMA_BUILD_APP", "OFF");
             Ggml::load(&config.build_target("ggml").build().join("build/bin"))

@@ -14,7 +14,7 @@ use crate::store::{self, Lock};
 use crate::{Context, Error, Result};
 
 /// It lies beside the tree, so that stock gets it too.
-pub const LIGHT_SCRIPT: &str = include_str!("light.cmake");
+pub const LIGHT_SCRIPT: &str = concat!(include_str!("light.cmake"), include_str!("amx.cmake"));
 
 pub fn arguments(options: &Options, commit: Option<&str>) -> Vec<String> {
     let fixed = [

@@ -35,16 +35,6 @@ function(llama_overlay_lighten)
     endforeach()
 endfunction()
 
-# mingw's gcc passes an AMX tile's stride as a 32-bit long, which does not assemble. So that code is left out.
-function(llama_overlay_leave_out_amx)
-    foreach (target ggml-cpu ggml-cpu-sapphirerapids)
-        if (MINGW AND TARGET ${target})
-            target_compile_options(${target} PRIVATE -U__AMX_INT8__)
-        endif()
-    endforeach()
-endfunction()
-
 if (CMAKE_VERSION VERSION_GREATER_EQUAL 3.19 AND CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
-    cmake_language(DEFER CALL llama_overlay_leave_out_amx)
     cmake_language(DEFER CALL llama_overlay_lighten)
 endif()

@@ -58,6 +58,7 @@ fn sums_do_not_saturate_at_the_extremes() {
             let weights = Weights::from_bytes(kind, 16, 512, || byte, || 1.0);
             let patterns = [[127.0, 0.0], [-127.0, 0.0], [127.0, -127.0]];
             assert_exact(&weights, &patterns.iter().flat_map(|pair| pair.repeat(256)).collect::<Vec<_>>(), 1);
+            assert_exact(&weights, &patterns.iter().flat_map(|pair| pair.repeat(16 * 256)).collect::<Vec<_>>(), 1);
             patterns.iter().for_each(|pair| assert_exact(&weights, &pair.repeat(256), 1));
             // Equal neighbours are the worst case for a sum of pairs. Types that bound the pair round each to 64 of 127.
             let input = [[1.0; 512], [-1.0; 512]].concat();
@@ -115,7 +116,7 @@ fn a_token_has_the_same_bits_in_any_batch_group_layout_thread_count_and_instruct
     let mut random = Rng::with_seed(3);
     let sets = instruction_sets();
     for (round, kind) in WeightType::ALL.into_iter().cycle().take(8 * TYPES).enumerate() {
-        let ((rows, _), columns, tokens) = (random_shape(&mut random, kind), 512, random.usize(2..70));
+        let ((rows, _), columns, tokens) = (random_shape(&mut random, kind), 512, random.usize(2..140));
         let partner = WeightType::ALL.into_iter().rfind(|other| other.shares_input(kind)).unwrap();
         let (weights, other) =
             (Weights::random(&mut random, kind, rows, columns), Weights::random(&mut random, partner, 21, columns));

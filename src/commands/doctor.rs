@@ -49,8 +49,10 @@ pub fn run(app: &App) -> Result<()> {
         report("OpenSSL", false, openssl.map(|header| shown(header.into())).ok_or(missing));
     }
 
-    let sets: Vec<_> =
-        ["avx2", "avxvnni", "avx512", "neon", "i8mm"].into_iter().filter(|set| (REGISTRY.cpu_has)(set)).collect();
+    let sets: Vec<_> = ["avx2", "avxvnni", "avx512", "amx", "neon", "i8mm"]
+        .into_iter()
+        .filter(|set| (REGISTRY.cpu_has)(set))
+        .collect();
     let kernels = (!sets.is_empty()).then(|| format!("{} on {}", sets.join(", "), Hardware::detect()));
     report("CPU kernels", false, kernels.ok_or(Error::failed("none for this CPU, so its kernels stay stock")));
 

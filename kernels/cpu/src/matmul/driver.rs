@@ -13,8 +13,23 @@ use crate::team::{Carver, Queue};
 use crate::words::prefetch;
 use crate::{Isa, Team};
 
-/// The tokens that meet each tile of a panel in turn, while they are in the first-level cache.
-const STRIDE_TOKENS: usize = 24;
+/// What multiplies a panel's tiles.
+pub trait Multiplier {
+    /// The tokens that meet each tile in turn, while they are in the first-level cache.
+    const STRIDE_TOKENS: usize;
+
+    /// Follows the unpacking of the panel's tile `index`.
+    unsafe fn prepare(&mut self, _index: usize, _tile: *mut Tile) {}
+    unsafe fn multiply(&self, index: usize, task: &Task<'_>, upcoming: &mut Upcoming);
+}
+
+impl Multiplier for schemes::Multiply {
+    const STRIDE_TOKENS: usize = 24;
+
+    unsafe fn multiply(&self, _: usize, task: &Task<'_>, upcoming: &mut Upcoming) {
+        self(task, upcoming);
+    }
+}
 
 struct Work {
     /// By tile of columns, then row of the input. For float weights, the room for whole rows.
@@ -95,7 +110,11 @@ pub unsafe fn run(isa: Isa, members: &[Member], input: &Input, team: &Team<'_>) 
             Kernel::Tiles(tiles) if pass.count <= super::direct::MOST_TOKENS => {
                 tiles.unpackers(member.layout, isa).direct[pass.count - 1](&panel, work.tiles);
             }
-            Kernel::Tiles(tiles) => multiply_in_tiles(isa, tiles, &panel, &work),
+            #[cfg(target_arch = "x86_64")]
+            Kernel::Tiles(tiles) if isa == Isa::Amx && pass.count >= super::amx::FEWEST_TOKENS => {
+                multiply_in_tiles(isa, tiles, &panel, &work, &mut super::amx::Unit::new(tiles.amx));
+            }
+            Kernel::Tiles(tiles) => multiply_in_tiles(isa, tiles, &panel, &work, (tiles.multiplier)(isa)),
         }
     }
 }
@@ -172,16 +191,17 @@ unsafe fn write_ragged(out: *mut f32, totals: &[f32]) {
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
-unsafe fn multiply_in_tiles(isa: Isa, kernel: Tiles, panel: &Panel<'_>, work: &Work) {
+unsafe fn multiply_in_tiles<M: Multiplier>(isa: Isa, kernel: Tiles, panel: &Panel<'_>, work: &Work, mut with: M) {
     let Member { kind, layout, .. } = *panel.member;
-    let (unpack, multiply) = (kernel.unpackers(layout, isa).to_tile, (kernel.multiplier)(isa));
+    let unpack = kernel.unpackers(layout, isa).to_tile;
     let (tiles, count) = (panel.rows.len().div_ceil(ROWS), panel.input_rows.len());
     work.totals.write_bytes(0, tiles * count);
     // Many tokens outgrow the cache. Where they lie side by side, the first tile's prefetches fetch the next of them.
-    let is_long = count > 2 * STRIDE_TOKENS && tiles > 1;
+    let is_long = count > 2 * M::STRIDE_TOKENS && tiles > 1;
     let streams_tokens = is_long && panel.input_rows[count - 1].wrapping_sub(panel.input_rows[0]) as usize == count - 1;
     // Later panels find an expert's tokens in the cache.
-    let is_scattered = !streams_tokens && panel.rows.start == 0 && count > STRIDE_TOKENS && count < panel.token_count;
+    let is_scattered =
+        !streams_tokens && panel.rows.start == 0 && count > M::STRIDE_TOKENS && count < panel.token_count;
     let slots = |tokens: usize| schemes::PREFETCHES * tokens.div_ceil(4);
     let (blocks, column_tiles) = (panel.columns / 32, panel.columns.div_ceil(COLUMNS));
     let mut upcoming = panel
@@ -198,25 +218,31 @@ unsafe fn multiply_in_tiles(isa: Isa, kernel: Tiles, panel: &Panel<'_>, work: &W
             unpack(source, Half { tile: work.tiles.add(half / 2), first_row: half % 2 * 8 }, &mut upcoming);
             source.advance(tile_bytes);
         }
-        for (stride, picks) in panel.input_rows.chunks(STRIDE_TOKENS).enumerate() {
+        (0..tiles).for_each(|tile| with.prepare(tile, work.tiles.add(tile)));
+        for (stride, picks) in panel.input_rows.chunks(M::STRIDE_TOKENS).enumerate() {
             for tile in 0..tiles {
                 if is_scattered {
-                    let next = panel.input_rows.iter().skip((stride + 1) * STRIDE_TOKENS).take(STRIDE_TOKENS);
+                    let next = panel.input_rows.iter().skip((stride + 1) * M::STRIDE_TOKENS).take(M::STRIDE_TOKENS);
                     for token in next.skip(tile).step_by(tiles).map(|row| tokens.add(*row as usize)) {
                         (0..size_of::<Token>()).step_by(64).for_each(|line| prefetch(token.byte_add(line).cast()));
                     }
                 }
-                let (first, totals) = (stride * STRIDE_TOKENS, work.totals.add(tile * count + stride * STRIDE_TOKENS));
+                let (first, totals) =
+                    (stride * M::STRIDE_TOKENS, work.totals.add(tile * count + stride * M::STRIDE_TOKENS));
                 let task = Task { tile: work.tiles.add(tile), blocks: columns / 32, tokens, picks, totals };
                 if streams_tokens && tile == 0 {
-                    let next = match panel.input_rows.get(first + STRIDE_TOKENS) {
+                    let next = match panel.input_rows.get(first + M::STRIDE_TOKENS) {
                         Some(row) => tokens.add(*row as usize),
                         None => tokens.wrapping_add(panel.token_count + panel.input_rows[0] as usize),
                     };
-                    let bytes = STRIDE_TOKENS * size_of::<Token>();
-                    multiply(&task, &mut Upcoming::new(next.cast(), bytes, BLOCKS * slots(STRIDE_TOKENS)));
+                    let bytes = M::STRIDE_TOKENS * size_of::<Token>();
+                    with.multiply(
+                        tile,
+                        &task,
+                        &mut Upcoming::new(next.cast(), bytes, BLOCKS * slots(M::STRIDE_TOKENS)),
+                    );
                 } else {
-                    multiply(&task, &mut upcoming);
+                    with.multiply(tile, &task, &mut upcoming);
                 }
                 // These stores miss the cache, and a few at a time they overlap the next tile's work.
                 if column_tile + 1 == column_tiles {

@@ -3,12 +3,15 @@
 //! 1. `routing` sorts the products by the matrix that they use, while `input` rounds each token once to int8.
 //! 2. `schedule` cuts the rows into panels, and `driver` hands those to the threads.
 //! 3. The weights' file in `formats` unpacks 8 rows at a time. For one or two tokens, `direct` multiplies them in registers.
-//!    For more they go into a `tile` of 16 rows, and one of the `schemes` multiplies that by each token in turn.
+//!    For more they go into a `tile` of 16 rows, and one of the `schemes` multiplies that by each token in turn,
+//!    or `amx` by 16 at once.
 //!    Weights that are `floats` have a kernel of their own.
 //!
 //! Integer sums are exact and floats are added in one fixed order, so a token's bits depend on neither the batch, the
 //! threads, the weights' layout nor the instruction set.
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 #[cfg(target_arch = "x86_64")]
 mod direct;
 mod driver;

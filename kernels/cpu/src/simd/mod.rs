@@ -114,7 +114,7 @@ macro_rules! with_simd {
                 $body
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::Isa::Avx512 => {
+            $crate::Isa::Avx512 | $crate::Isa::Amx => {
                 type $simd = $crate::simd::Avx512;
                 $body
             }

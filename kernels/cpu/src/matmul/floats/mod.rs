@@ -63,7 +63,7 @@ pub unsafe fn multiply(isa: Isa, element: Element, panel: &Panel<'_>) {
         #[cfg(target_arch = "x86_64")]
         _ if element == Element::Bf16 && registers::has_bf16_product(isa) => multiply_in_pairs(panel),
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 => multiply_with::<crate::simd::Avx512, registers::Wide<false>>(element, panel),
+        Isa::Avx512 | Isa::Amx => multiply_with::<crate::simd::Avx512, registers::Wide<false>>(element, panel),
         _ => multiply_with::<Baseline, Floats>(element, panel),
     }
 }

@@ -121,5 +121,5 @@ pub fn has_bf16_product(isa: Isa) -> bool {
     // SAFETY: the CPU has the instruction.
     static HAS: std::sync::LazyLock<bool> =
         std::sync::LazyLock::new(|| is_x86_feature_detected!("avx512bf16") && unsafe { rounds_twice() });
-    isa == Isa::Avx512 && *HAS
+    matches!(isa, Isa::Avx512 | Isa::Amx) && *HAS
 }

@@ -178,7 +178,7 @@ impl Unpackers {
     fn of<F: Format, const INTERLEAVED: bool>(isa: Isa) -> Self {
         match isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => Self::with::<crate::simd::Avx512, F, INTERLEAVED>(),
+            Isa::Avx512 | Isa::Amx => Self::with::<crate::simd::Avx512, F, INTERLEAVED>(),
             _ => Self::with::<Baseline, F, INTERLEAVED>(),
         }
     }
@@ -227,6 +227,8 @@ pub(super) struct Tiles {
     rows: fn(Isa) -> Unpackers,
     interleaved: Option<fn(Isa) -> Unpackers>,
     pub multiplier: fn(Isa) -> Multiply,
+    #[cfg(target_arch = "x86_64")]
+    pub amx: super::amx::Kernel,
 }
 
 impl Tiles {
@@ -256,6 +258,8 @@ impl Entry {
                 rows: Unpackers::of::<F, false>,
                 interleaved: if F::INTERLEAVES { Some(Unpackers::of::<F, true>) } else { None },
                 multiplier: schemes::multiplier::<F::Scheme>,
+                #[cfg(target_arch = "x86_64")]
+                amx: super::amx::Kernel::of::<F::Scheme>(),
             }),
         }
     }

@@ -35,13 +35,24 @@ impl<const RUN: usize, const MINS: bool> Scheme for Blocked<RUN, MINS> {
                 }
             });
             for token in 0..T {
-                let scale = (*tokens[token]).scales[block];
-                accumulate::<S>(totals.add(token), sums[token], (*tile).factors[block].as_ptr(), scale);
-                if MINS {
-                    let sum = S::splat_int((*tokens[token]).sums[block]);
-                    accumulate::<S>(totals.add(token), sum, (*tile).mins[block].as_ptr().cast(), scale);
-                }
+                add_block::<S, Self>(tile, block, tokens[token], sums[token], totals.add(token));
             }
         }
+    }
+}
+
+/// Adds one token's integer `sums` over a block to its totals.
+#[inline(always)]
+pub unsafe fn add_block<S: Simd, C: Scheme>(
+    tile: *const Tile,
+    block: usize,
+    token: *const Token,
+    sums: S::Ints,
+    totals: *mut Totals,
+) {
+    let scale = (*token).scales[block];
+    accumulate::<S>(totals, sums, (*tile).factors[block].as_ptr(), scale);
+    if C::HAS_MINS {
+        accumulate::<S>(totals, S::splat_int((*token).sums[block]), (*tile).mins[block].as_ptr().cast(), scale);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! With `MINS`, a weight is `factors[0] * scale * code - factors[1] * min`.
 //! Without, it is `factors[0] * (scale * code + min)`, where the min takes back the code that stands for zero.
+//! `scale * code` must fit an i16.
 
 use super::{Scaling, Scheme, accumulate, lanes, prefetch_for, run_length, runs};
 use crate::matmul::tile::{BLOCKS, Tile, Token, Totals};
@@ -35,18 +36,30 @@ impl<const GROUP: usize, const RUN: usize, const MINS: bool> Scheme for Grouped<
                 }
             });
         }
-        let group_sums = if GROUP == 8 { Token::SUMS_OF_32 } else { Token::SUMS_OF_16 };
         unrolled!(token in 0..T => {
-            let (sums, token, totals) = (*sums.get_unchecked(token), *tokens.get_unchecked(token), totals.add(token));
-            let mut mins = if MINS { S::splat_int(0) } else { sums };
-            for pair in 0..32 / GROUP {
-                mins = S::add_pairs(mins, lanes::<S, _>(&raw const (*tile).mins, pair), Token::word(token, group_sums + 4 * pair));
-            }
-            let scale = (*token).scales[0];
-            accumulate::<S>(totals, if MINS { sums } else { mins }, (*tile).factors[0].as_ptr(), scale);
-            if MINS {
-                accumulate::<S>(totals, mins, (*tile).factors[1].as_ptr(), -scale);
-            }
+            add_groups::<S, Self>(tile, *tokens.get_unchecked(token), *sums.get_unchecked(token), totals.add(token));
         });
+    }
+}
+
+/// Adds one token's scaled integer `sums` over a tile, and the mins, to its totals.
+#[inline(always)]
+pub unsafe fn add_groups<S: Simd, C: Scheme>(
+    tile: *const Tile,
+    token: *const Token,
+    sums: S::Ints,
+    totals: *mut Totals,
+) {
+    let (group_sums, pairs) =
+        if let Scaling::Groups(8) = C::SCALING { (Token::SUMS_OF_32, 4) } else { (Token::SUMS_OF_16, 8) };
+    let mut mins = if C::HAS_MINS { S::splat_int(0) } else { sums };
+    for pair in 0..pairs {
+        mins =
+            S::add_pairs(mins, lanes::<S, _>(&raw const (*tile).mins, pair), Token::word(token, group_sums + 4 * pair));
+    }
+    let scale = (*token).scales[0];
+    accumulate::<S>(totals, if C::HAS_MINS { sums } else { mins }, (*tile).factors[0].as_ptr(), scale);
+    if C::HAS_MINS {
+        accumulate::<S>(totals, mins, (*tile).factors[1].as_ptr(), -scale);
     }
 }

@@ -5,6 +5,8 @@ mod grouped;
 
 pub use blocked::Blocked;
 pub use grouped::Grouped;
+#[cfg(target_arch = "x86_64")]
+pub use {blocked::add_block, grouped::add_groups};
 
 use super::tile::{Tile, Token, Totals};
 use super::upcoming::Upcoming;

@@ -12,7 +12,7 @@
 #define LF_LT(name) cublasLt##name
 #define LF_LT_ENUM(name) CUBLASLT_##name
 #define LF_LT_TYPE(name) CUDA_R_##name
-#define LF_LT_COMPUTE CUBLAS_COMPUTE_32F
+#define LF_LT_COMPUTE(name) CUBLAS_COMPUTE_##name
 #if defined(_WIN32)
 #define LF_LT_FILES "cublasLt64_" LF_TEXT(CUBLAS_VER_MAJOR) ".dll"
 #else
@@ -23,7 +23,7 @@
 #define LF_LT(name) hipblasLt##name
 #define LF_LT_ENUM(name) HIPBLASLT_##name
 #define LF_LT_TYPE(name) HIP_R_##name
-#define LF_LT_COMPUTE HIPBLAS_COMPUTE_32F
+#define LF_LT_COMPUTE(name) HIPBLAS_COMPUTE_##name
 #if defined(_WIN32)
 // The name differs between releases of the HIP SDK.
 #define LF_LT_FILES "libhipblaslt.dll", "hipblaslt.dll"

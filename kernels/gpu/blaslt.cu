@@ -54,6 +54,8 @@ bool ok(Status status) {
     return status == CUBLAS_STATUS_SUCCESS;
 }
 
+constexpr uint32_t F32_ONE = 0x3f800000;
+
 using algorithm = LF_LT(MatmulAlgo_t);
 
 // Column-major, so a row of ggml's is a column here: out = weights^T * input, the one form that both have for fp8.
@@ -63,19 +65,22 @@ struct descriptors {
     bool is_valid;
 
     explicit descriptors(const blaslt_call & call) {
-        const auto    type      = call.is_fp8 ? LF_LT_TYPE(8F_E4M3) : LF_LT_TYPE(16F);
+        const bool is_fp8       = call.operands == GGML_LF_GPU_OPERANDS_FP8,
+                   is_int8      = call.operands == GGML_LF_GPU_OPERANDS_INT8;
+        const auto    type      = is_int8 ? LF_LT_TYPE(8I) : is_fp8 ? LF_LT_TYPE(8F_E4M3) : LF_LT_TYPE(16F);
+        const auto    sums      = is_int8 ? LF_LT_TYPE(32I) : LF_LT_TYPE(32F);
         const int32_t transpose = CUBLAS_OP_T;
         const auto    set       = [&](auto attribute, const auto & value) {
             return ok(lt()->MatmulDescSetAttribute(product, attribute, &value, sizeof(value)));
         };
         // hipBLASLt chooses its kernels by whether the scales are set, so its heuristic needs them too.
-        is_valid = ok(lt()->MatmulDescCreate(&product, LF_LT_COMPUTE, LF_LT_TYPE(32F))) &&
+        is_valid = ok(lt()->MatmulDescCreate(&product, is_int8 ? LF_LT_COMPUTE(32I) : LF_LT_COMPUTE(32F), sums)) &&
                    set(LF_LT_ENUM(MATMUL_DESC_TRANSA), transpose) &&
-                   (!call.is_fp8 || set(LF_LT_ENUM(MATMUL_DESC_A_SCALE_POINTER), call.weight_scale)) &&
-                   (!call.is_fp8 || set(LF_LT_ENUM(MATMUL_DESC_B_SCALE_POINTER), call.input_scale)) &&
+                   (!is_fp8 || set(LF_LT_ENUM(MATMUL_DESC_A_SCALE_POINTER), call.weight_scale)) &&
+                   (!is_fp8 || set(LF_LT_ENUM(MATMUL_DESC_B_SCALE_POINTER), call.input_scale)) &&
                    ok(lt()->MatrixLayoutCreate(&weights, type, call.columns, call.rows, call.columns)) &&
                    ok(lt()->MatrixLayoutCreate(&input, type, call.columns, call.tokens, call.columns)) &&
-                   ok(lt()->MatrixLayoutCreate(&out, LF_LT_TYPE(32F), call.rows, call.tokens, call.out_stride));
+                   ok(lt()->MatrixLayoutCreate(&out, sums, call.rows, call.tokens, call.out_stride));
     }
 
     descriptors(const descriptors &) = delete;
@@ -102,7 +107,7 @@ struct choice {
 // A handle must not be shared across streams.
 struct session {
     LF_LT(Handle_t) handle = nullptr;
-    std::map<std::tuple<bool, int, int, int, int>, choice> choices;
+    std::map<std::tuple<ggml_lf_gpu_operands, int, int, int, int>, choice> choices;
 
     ~session() {
         if (handle) {
@@ -111,7 +116,7 @@ struct session {
     }
 
     static auto shape_of(const blaslt_call & call) {
-        return std::make_tuple(call.is_fp8, call.rows, call.tokens, call.columns, call.out_stride);
+        return std::make_tuple(call.operands, call.rows, call.tokens, call.columns, call.out_stride);
     }
 
     uint64_t version() const {
@@ -154,7 +159,8 @@ struct session {
     }
 
     bool multiply(backend & gpu, const blaslt_call & call, const descriptors & of, const algorithm & with) const {
-        const float one = 1, zero = 0;
+        // The factors have the sums' type.
+        const uint32_t one = call.operands == GGML_LF_GPU_OPERANDS_INT8 ? 1 : F32_ONE, zero = 0;
         return of.is_valid &&
                ok(lt()->Matmul(handle, of.product, &one, call.weights, of.weights, call.input, of.input, &zero,
                        call.out, of.out, call.out, of.out, &with, call.workspace, BLASLT_WORKSPACE, gpu.stream()));
@@ -172,7 +178,7 @@ struct session {
         auto time = [&](int place) {
             return has(place) ? milliseconds(gpu, [&] { return multiply(gpu, call, of, candidates[place]); }) : NAN;
         };
-        const ggml_lf_gpu_gemm gemm  = { version(), gpu.device, call.rows, call.tokens, call.columns, call.is_fp8 };
+        const ggml_lf_gpu_gemm gemm  = { version(), gpu.device, call.rows, call.tokens, call.columns, call.operands };
         const int              place = ggml_lf_gpu_algorithm(
                              &gemm,
                              [](void * with, int32_t place) -> float { return (*static_cast<decltype(time) *>(with))(place); },

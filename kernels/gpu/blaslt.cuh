@@ -8,11 +8,12 @@ namespace ggml_lf::gpu {
 constexpr size_t BLASLT_WORKSPACE = 32 << 20;
 
 // out[token][row] = weight_scale * input_scale * (weights[row] . input[token])
+// For int8, `out` gets the plain sums as int32.
 struct blaslt_call {
-    bool is_fp8;
-    int  rows;
-    int  tokens;
-    int  columns;
+    ggml_lf_gpu_operands operands;
+    int                  rows;
+    int                  tokens;
+    int                  columns;
     // Between tokens, in floats.
     int out_stride;
 

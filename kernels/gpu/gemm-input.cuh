@@ -1,4 +1,4 @@
-// Converts a batch's activations to the GEMM's type.
+// Converts a batch's activations to f16 or fp8.
 //
 //   f16 token   | channels                                                            |
 //   fp8 token   | channels | the `keep` strongest channels | what rounding took from them |
@@ -60,22 +60,31 @@ static __global__ void __launch_bounds__(INPUT_THREADS) measure_samples(converte
     }
 }
 
-// A block for 32 channels, whose waves take turns with the samples.
-static __global__ void __launch_bounds__(INPUT_THREADS) measure_channels(converted_input input) {
+// The sum of a channel's squares, with each sample times `factor_of` it. Those with a factor of 0 need not be finite.
+// The block's waves take turns with the samples, and the first gets the sum.
+template <typename Factor>
+LF_DEVICE float channel_energy(const converted_input & input, int channel, Factor factor_of) {
     constexpr int    WAVES = INPUT_THREADS / LANES;
     __shared__ float of_waves[WAVES][LANES];
-    const int        channel = blockIdx.x * LANES + lane();
-    float            energy  = 0;
+    float            energy = 0;
     for (int i = wave(); i < input.samples; i += WAVES) {
-        const float value = input.sample(i)[channel];
-        energy += is_finite(input.sample_peaks[i]) ? value * value : 0;
+        const float factor = factor_of(i), value = factor * input.sample(i)[channel];
+        energy += factor != 0 ? value * value : 0;
     }
     of_waves[wave()][lane()] = energy;
     __syncthreads();
+    for (int i = 1; i < WAVES && wave() == 0; i++) {
+        energy += of_waves[i][lane()];
+    }
+    return energy;
+}
+
+// A block for 32 channels.
+static __global__ void __launch_bounds__(INPUT_THREADS) measure_channels(converted_input input) {
+    const int   channel = blockIdx.x * LANES + lane();
+    const float energy =
+            channel_energy(input, channel, [&](int sample) { return float(is_finite(input.sample_peaks[sample])); });
     if (wave() == 0) {
-        for (int i = 1; i < WAVES; i++) {
-            energy += of_waves[i][lane()];
-        }
         input.energies[channel] = energy;
     }
 }

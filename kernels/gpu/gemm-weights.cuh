@@ -1,4 +1,4 @@
-// Converts weights to the GEMM's type.
+// Converts weights to f16 or fp8.
 //
 //   f16 row   | channels                                                                  |
 //   fp8 row   | channels | what rounding took from the `keep` kept channels | those channels |    times one scale
@@ -28,6 +28,9 @@ struct converted_weights {
     // The largest magnitude, which `scale` follows from.
     uint32_t * peak;
     float *    scale;
+    // For int8.
+    const float * channel_factors;
+    float *       row_scales;
 };
 
 LF_DEVICE int weight_exponent(uint32_t peak) { return fp8_exponent(peak, 60); }
@@ -44,6 +47,25 @@ struct quantized {
         }
     }
 };
+
+struct plain_floats {
+    static LF_DEVICE void read(float (&values)[SLICE], const char * row, int index) {
+        uint32_t words[SLICE];
+        load_words<16>(words, row + index * sizeof(words));
+        LF_UNROLL
+        for (int i = 0; i < SLICE; i++) {
+            values[i] = bits_as<float>(words[i]);
+        }
+    }
+};
+
+// `quad` gives the four bytes from place i of a slice on.
+template <typename Quad>
+LF_DEVICE void store_bytes(char * row, int index, Quad quad) {
+    uint4 * out = reinterpret_cast<uint4 *>(row) + 2 * index;
+    out[0]      = { quad(0), quad(4), quad(8), quad(12) };
+    out[1]      = { quad(16), quad(20), quad(24), quad(28) };
+}
 
 // Calls `visit` with this thread's share of the slices.
 template <typename Source, typename Visit>
@@ -80,12 +102,9 @@ __global__ void __launch_bounds__(CONVERT_THREADS) weights_to_fp8(weight_rows fr
         *to.scale = power_of_two(exponent);
     }
     each_slice<Source>(from, [&](const float(&values)[SLICE], int row, int index) {
-        const auto quad = [&](int i) {
+        store_bytes(to.data + row * to.row_bytes, index, [&](int i) {
             return to_fp8(up * values[i], up * values[i + 1], up * values[i + 2], up * values[i + 3]);
-        };
-        uint4 * out = reinterpret_cast<uint4 *>(to.data + row * to.row_bytes) + 2 * index;
-        out[0]      = { quad(0), quad(4), quad(8), quad(12) };
-        out[1]      = { quad(16), quad(20), quad(24), quad(28) };
+        });
     });
     for (int i = thread; i < from.rows * to.keep; i += gridDim.x * CONVERT_THREADS) {
         const int row = i / to.keep, place = i % to.keep, channel = to.kept[place];
@@ -116,16 +135,6 @@ __global__ void __launch_bounds__(CONVERT_THREADS) weights_to_f16(weight_rows fr
         }
     });
 }
-
-struct weight_kernels {
-    using kernel   = void (*)(weight_rows, converted_weights);
-    kernel measure = nullptr, to_fp8 = nullptr, to_f16 = nullptr;
-
-    template <typename Source>
-    static weight_kernels of() {
-        return { measure_weights<Source>, weights_to_fp8<Source>, weights_to_f16<Source> };
-    }
-};
 
 inline weight_rows rows_of(const ggml_tensor * weights, int first, int count) {
     return { static_cast<const char *>(weights->data) + first * weights->nb[1], weights->nb[1], count,

@@ -1,10 +1,11 @@
 // out[token][row] = weights[row] . input[token], in three steps: convert the input once (gemm-input.cuh), then for each
-// chunk of each matmul's rows, convert it (gemm-weights.cuh) and call the library (blaslt.cuh).
+// chunk of each matmul's rows, convert it (gemm-weights.cuh) and call the library (blaslt.cuh). gemm-int8.cuh
+// has both conversions for int8.
 #include "gemm.cuh"
 
 #include "../convert.cuh"
 #include "blaslt.cuh"
-#include "gemm-input.cuh"
+#include "gemm-int8.cuh"
 
 #include <algorithm>
 
@@ -15,14 +16,13 @@ namespace {
 // The base's dequantizer writes this many floats at a time, which stay in the cache until they are converted.
 constexpr int DEQUANTIZED_FLOATS = 4 << 20;
 
-struct dequantized {
-    static LF_DEVICE void read(float (&values)[SLICE], const char * row, int index) {
-        uint32_t words[SLICE];
-        load_words<16>(words, row + index * sizeof(words));
-        LF_UNROLL
-        for (int i = 0; i < SLICE; i++) {
-            values[i] = bits_as<float>(words[i]);
-        }
+struct weight_kernels {
+    using kernel   = void (*)(weight_rows, converted_weights);
+    kernel measure = nullptr, to_fp8 = nullptr, to_f16 = nullptr, to_int8 = nullptr;
+
+    template <typename Source>
+    static weight_kernels of() {
+        return { measure_weights<Source>, weights_to_fp8<Source>, weights_to_f16<Source>, rows_to_int8<Source> };
     }
 };
 
@@ -65,7 +65,7 @@ public:
         input.tokens               = ggml_nrows(tokens);
         input.samples              = std::min(input.tokens, MAX_SAMPLES);
         input.keep = weights.keep = plan.keep;
-        input.row_bytes = weights.row_bytes = size_t(columns()) * (plan.is_fp8 ? 1 : 2);
+        input.row_bytes = weights.row_bytes = size_t(columns()) * (plan.operands == GGML_LF_GPU_OPERANDS_F16 ? 2 : 1);
         for (int i = 0; i < work.n_nodes; i++) {
             const ggml_tensor * node = work.nodes[i];
             for (int first = 0; first < node->ne[0]; first += plan.chunk_rows) {
@@ -90,7 +90,7 @@ public:
                 return outcome;
             }
         }
-        convert_tokens();
+        is_int8() ? convert_tokens_to_int8() : convert_tokens();
         for (const chunk & chunk : chunks) {
             convert(chunk, plan.is_direct && chunk.direct.measure, weights);
             if (compares(chunk) && !is_capturing(gpu)) {
@@ -99,10 +99,7 @@ public:
             if (const status outcome = blaslt_run(gpu, call_of(chunk)); outcome != GGML_LF_GPU_DONE) {
                 return outcome;
             }
-            if (const int rows = chunk.node->ne[0]; chunk.first + chunk.count == rows) {
-                launch(shift_results, input.tokens, INPUT_THREADS, gpu.stream(), static_cast<float *>(chunk.node->data),
-                        rows, input.shifts);
-            }
+            scale_results(chunk);
         }
         return GGML_LF_GPU_DONE;
     }
@@ -114,11 +111,16 @@ private:
 
     scratch           memory;
     converted_input   input   = {};
+    channel_balance   balance = {};
+    float *           token_scales;
     converted_weights weights = {};
     char *            workspace;
     float *           floats;
     char *            other_conversion;
     uint32_t *        differences;
+
+    bool is_fp8() const { return plan.operands == GGML_LF_GPU_OPERANDS_FP8; }
+    bool is_int8() const { return plan.operands == GGML_LF_GPU_OPERANDS_INT8; }
 
     int columns() const { return input.channels + 2 * plan.keep; }
     int dequantized_rows() const { return std::max(DEQUANTIZED_FLOATS / input.channels / 8, 1) * 8; }
@@ -143,6 +145,11 @@ private:
         memory.want(weights.peak, 1);
         memory.want(weights.scale, 1);
         memory.want(weights.data, rows * weights.row_bytes);
+        memory.want(weights.row_scales, rows);
+        memory.want(token_scales, input.tokens);
+        memory.want(balance.sample_factors, input.samples);
+        memory.want(balance.for_weights, input.channels);
+        memory.want(balance.for_tokens, input.channels);
         memory.want(differences, 1);
         memory.want(other_conversion, compared_rows * weights.row_bytes);
         memory.want(floats, float_rows * input.channels);
@@ -150,13 +157,14 @@ private:
         if (!memory.acquire(gpu)) {
             return false;
         }
-        weights.kept = input.kept;
+        weights.kept            = input.kept;
+        weights.channel_factors = balance.for_weights;
         return true;
     }
 
     blaslt_call call_of(const chunk & chunk) const {
         return {
-            plan.is_fp8,
+            plan.operands,
             chunk.count,
             input.tokens,
             columns(),
@@ -171,20 +179,42 @@ private:
     }
 
     void convert_tokens() {
-        if (plan.is_fp8) {
+        if (is_fp8()) {
             launch(measure_samples, input.samples, INPUT_THREADS, gpu.stream(), input);
         }
         if (plan.keep > 0) {
             launch(measure_channels, input.channels / LANES, INPUT_THREADS, gpu.stream(), input);
             launch(rank_channels, input.channels / (INPUT_THREADS / LANES), INPUT_THREADS, gpu.stream(), input);
         }
-        launch(plan.is_fp8 ? convert_input<true> : convert_input<false>, input.tokens, INPUT_THREADS, gpu.stream(),
-                input);
+        launch(is_fp8() ? convert_input<true> : convert_input<false>, input.tokens, INPUT_THREADS, gpu.stream(), input);
+    }
+
+    void convert_tokens_to_int8() {
+        launch(level_samples, input.samples, INPUT_THREADS, gpu.stream(), input, balance);
+        launch(balance_channels, input.channels / LANES, INPUT_THREADS, gpu.stream(), input, balance);
+        const weight_rows tokens = { reinterpret_cast<const char *>(input.from), input.channels * sizeof(float),
+            input.tokens, input.channels / SLICE };
+        converted_weights to     = weights;
+        to.data                  = input.data;
+        to.channel_factors       = balance.for_tokens;
+        to.row_scales            = token_scales;
+        launch(rows_to_int8<plain_floats>, convert_blocks(gpu, tokens), CONVERT_THREADS, gpu.stream(), tokens, to);
+    }
+
+    void scale_results(const chunk & chunk) {
+        float *   out  = static_cast<float *>(chunk.node->data);
+        const int rows = chunk.node->ne[0];
+        if (is_int8()) {
+            launch(scale_sums, input.tokens, INPUT_THREADS, gpu.stream(), out + chunk.first, rows, chunk.count,
+                    weights.row_scales, token_scales);
+        } else if (chunk.first + chunk.count == rows) {
+            launch(shift_results, input.tokens, INPUT_THREADS, gpu.stream(), out, rows, input.shifts);
+        }
     }
 
     void convert(const chunk & chunk, bool directly, const converted_weights & to) {
         const ggml_tensor *  from    = chunk.node->src[0];
-        const weight_kernels kernels = directly ? chunk.direct : weight_kernels::of<dequantized>();
+        const weight_kernels kernels = directly ? chunk.direct : weight_kernels::of<plain_floats>();
         const int            step    = directly ? chunk.count : dequantized_rows();
         const auto           pass    = [&](weight_kernels::kernel kernel) {
             for (int done = 0; done < chunk.count; done += step) {
@@ -197,14 +227,15 @@ private:
                 }
                 converted_weights part = to;
                 part.data += done * to.row_bytes;
+                part.row_scales += done;
                 launch(kernel, convert_blocks(gpu, rows), CONVERT_THREADS, gpu.stream(), rows, part);
             }
         };
-        if (plan.is_fp8) {
+        if (is_fp8()) {
             fill_bytes(gpu, to.peak, 0, sizeof(*to.peak));
             pass(kernels.measure);
         }
-        pass(plan.is_fp8 ? kernels.to_fp8 : kernels.to_f16);
+        pass(is_int8() ? kernels.to_int8 : is_fp8() ? kernels.to_fp8 : kernels.to_f16);
     }
 
     void compare_conversions(const chunk & chunk) {

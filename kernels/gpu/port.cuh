@@ -170,6 +170,11 @@ LF_DEVICE float from_fp8(uint8_t code) { return 256 * from_f16((code & 0x80) << 
 LF_DEVICE uint32_t magnitude(float value) { return bits_as<uint32_t>(value) & 0x7fffffff; }
 LF_DEVICE bool     is_finite(uint32_t magnitude) { return magnitude < 0x7f800000; }
 
+// 1 / peak, or 0 for one that is not finite or next to nothing.
+LF_DEVICE float inverse_of(uint32_t peak) {
+    return is_finite(peak) && bits_as<float>(peak) > 1e-35f ? 1 / bits_as<float>(peak) : 0;
+}
+
 // A result under 2^-126 may be 0.
 LF_DEVICE float quick_exp2(float exponent) {
 #if defined(LF_GFX12)

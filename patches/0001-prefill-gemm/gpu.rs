@@ -7,6 +7,7 @@ use once_cell::sync::Lazy;
 
 use super::super::STATE;
 use super::super::switches::{KQ_BLAS, MIN_T, SHARE};
+use crate::gpu::abi::Operands;
 use crate::gpu::gemm::Gemm;
 use crate::gpu::{Launch, Op, Request, Rules};
 use crate::{Decline, settings};
@@ -35,15 +36,19 @@ fn takes_weights(request: &Request<'_>, weights: &ggml_tensor) -> Result<(), Dec
 }
 
 fn takes(request: &Request<'_>) -> Result<Launch, Decline> {
-    let is_fp8 = *MODE != "f16" && request.gpu.has_fp8();
-    let gemm = Gemm { kernel: c"k1", is_fp8, shares_input: *SHARES_INPUT, is_wanted: *MODE != "auto" };
+    let operands = match (*MODE, request.gpu.has_fp8()) {
+        ("int8", _) | ("auto", true) => Operands::Int8,
+        ("fp8", true) => Operands::Fp8,
+        _ => Operands::F16,
+    };
+    let gemm = Gemm { kernel: c"k1", operands, shares_input: *SHARES_INPUT, is_wanted: *MODE != "auto" };
     let launch = gemm.launch(request, |product| {
         if product.tokens < least_gpu_tokens(*MIN_TOKENS, product.rows * product.columns) {
             return Err(Decline::BATCH_SIZE);
         }
         takes_weights(request, product.weights)
     })?;
-    if *MODE != "f16" && !is_fp8 {
+    if *MODE == "fp8" && operands == Operands::F16 {
         static SAID: Once = Once::new();
         SAID.call_once(|| STATE.log(format_args!("{} has no fp8, so it multiplies in f16", request.gpu)));
     }

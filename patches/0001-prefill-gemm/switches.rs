@@ -8,7 +8,7 @@ pub static SWITCHES: &[&Switch] =
 
 pub static KQ_BLAS: Switch = Switch::main(
     "GGML_LF_KQ_BLAS",
-    Kind::Names { names: &["fp8", "f16", "0", "auto"], on: Some("fp8") },
+    Kind::Names { names: &["fp8", "f16", "0", "auto", "int8"], on: Some("fp8") },
     "auto",
     "the type that a GPU multiplies in; on a CPU any on value selects int8",
 );
@@ -32,7 +32,7 @@ pub fn rule(settings: &Settings, machine: &Machine, place: Place<'_>) -> Decisio
     settings.require_on(&KQ_BLAS)?;
     let auto_on_gpu = matches!(place, Place::Gpu(_)) && settings.value(&KQ_BLAS) == "auto";
     if auto_on_gpu && !settings.flag(&GPU_IF_FASTER) && !machine.gpus.iter().all(Gpu::is_gfx1201) {
-        return Err("auto needs every GPU to be a gfx1201; set GGML_LF_KQ_BLAS to fp8 or f16".to_owned());
+        return Err("auto needs every GPU to be a gfx1201; set GGML_LF_KQ_BLAS to int8, fp8 or f16".to_owned());
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use once_cell::sync::Lazy;
 
 use super::super::STATE;
 use super::super::switches::{DIRECT, LOG, MIN_T, SHARE};
+use crate::gpu::abi::Operands;
 use crate::gpu::gemm::Gemm;
 use crate::gpu::{Launch, Op, Request, Rules};
 use crate::graph::Tensor;
@@ -22,7 +23,7 @@ pub const RULES: Rules = Rules {
 static MIN_TOKENS: Lazy<usize> = Lazy::new(|| settings().number(&MIN_T));
 static GEMM: Lazy<Gemm> = Lazy::new(|| Gemm {
     kernel: c"m4",
-    is_fp8: settings().value(&DIRECT) != "f16",
+    operands: if settings().value(&DIRECT) == "f16" { Operands::F16 } else { Operands::Fp8 },
     shares_input: settings().flag(&SHARE),
     is_wanted: settings().is_set(&DIRECT),
 });

@@ -1,6 +1,7 @@
 //! What the GPU patches decide with no GPU: thresholds, plans and algorithm tables.
 
 use ggml_lf::REGISTRY;
+use ggml_lf::gpu::abi::Operands;
 use ggml_lf::gpu::algorithms::{CANDIDATES, Shape, Table, fastest};
 use ggml_lf::gpu::gemm::Options;
 use ggml_lf::p0001::code::least_gpu_tokens;
@@ -8,6 +9,8 @@ use ggml_lf::p0001::switches::ALGOS;
 use lf_switches::Settings;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+
+const OPERANDS: [Operands; 3] = [Operands::F16, Operands::Fp8, Operands::Int8];
 
 fn options(env: &[(&str, String)]) -> Options {
     let env = env.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
@@ -29,10 +32,10 @@ fn small_weights_wait_for_a_larger_batch() {
 
 #[test]
 fn a_27b_models_layers_convert_whole_and_its_output_matrix_in_chunks() {
-    for is_fp8 in [true, false] {
-        let plan = |columns| options(&[]).plan(is_fp8, columns);
+    for operands in OPERANDS {
+        let plan = |columns| options(&[]).plan(operands, columns);
         assert!((17408..248_320).contains(&plan(5120).chunk_rows) && plan(17408).chunk_rows >= 5120);
-        assert_eq!(plan(5120).keep, if is_fp8 { 64 } else { 0 });
+        assert_eq!(plan(5120).keep, if operands == Operands::Fp8 { 64 } else { 0 });
     }
 }
 
@@ -48,13 +51,13 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_plan_suits_the_libraries_and_its_chunk_size(keep in 0..300u32, chunk_mb: u32, slices in 1..2000usize, is_fp8: bool) {
+    fn a_plan_suits_the_libraries_and_its_chunk_size(keep in 0..300u32, chunk_mb: u32, slices in 1..2000usize, operands in proptest::sample::select(&OPERANDS[..])) {
         let chunk_mb = chunk_mb >> (slices % 32);
         let env = [("GGML_LF_KQ_BLAS_FP8_KEEP", keep.to_string()), ("GGML_LF_KQ_BLAS_CHUNK_MB", chunk_mb.to_string())];
-        let plan = options(&env).plan(is_fp8, 32 * slices);
+        let plan = options(&env).plan(operands, 32 * slices);
         let (columns, rows) = (32 * slices + 2 * plan.keep as usize, plan.chunk_rows as usize);
         prop_assert!(columns % 16 == 0 && plan.keep as usize <= 32 * slices && plan.chunk_rows > 0 && rows % 256 == 0);
-        prop_assert!(chunk_mb == 0 || rows == 256 || rows * columns * (2 - usize::from(is_fp8)) <= (chunk_mb as usize) << 20);
+        prop_assert!(chunk_mb == 0 || rows == 256 || rows * columns * (1 + usize::from(operands == Operands::F16)) <= (chunk_mb as usize) << 20);
     }
 
     #[test]

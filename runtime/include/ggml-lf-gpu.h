@@ -19,6 +19,13 @@ enum ggml_lf_gpu_status {
     GGML_LF_GPU_FAILED,
 };
 
+// The type that a GEMM multiplies.
+enum ggml_lf_gpu_operands {
+    GGML_LF_GPU_OPERANDS_F16,
+    GGML_LF_GPU_OPERANDS_FP8,
+    GGML_LF_GPU_OPERANDS_INT8,
+};
+
 // When the kernel for a few tokens takes a type of weights.
 enum ggml_lf_gpu_narrow {
     GGML_LF_GPU_NARROW_NEVER,
@@ -32,7 +39,7 @@ struct ggml_lf_gpu_plan {
     int32_t chunk_rows;
     // The input channels that get a residual term. Each adds two columns.
     int32_t keep;
-    bool is_fp8;
+    enum ggml_lf_gpu_operands operands;
     bool is_direct;
     bool compares_conversions;
 };
@@ -84,7 +91,7 @@ struct ggml_lf_gpu_gemm {
     int32_t rows;
     int32_t tokens;
     int32_t columns;
-    bool is_fp8;
+    enum ggml_lf_gpu_operands operands;
 };
 
 #ifdef __cplusplus

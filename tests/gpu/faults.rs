@@ -18,7 +18,6 @@ fn the_first_use_check_catches_each_planted_fault() {
         (K1, "dropped rows = 16", "block 63 has"),
         (K1, "dropped token = 1", "token 1023 has"),
         (K1, "dropped channels = 32", "the result has"),
-        (K1, "one scale twice = 1", "the result has"),
         (F8, "scaled = 1", "the result is scaled by 1.0"),
         (F8, "dropped head = 1", "block 63 has"),
         (F8, "keys of one head = 1", "the result has"),
@@ -35,6 +34,8 @@ fn the_first_use_check_catches_each_planted_fault() {
         let played = Machine::rdna4().play(&[], &format!("{fault}, {step}"));
         played.ran(id, 0).declined(id, "wrong", 1).says_once(finding);
     }
+    let in_fp8 = Machine::rdna4().play(&[("GGML_LF_KQ_BLAS", "fp8")], &format!("one scale twice = 1, {}", K1.1));
+    in_fp8.declined("0001", "wrong", 1).says_once("the result has");
     for (id, step) in [K1, F8, LONG_F8, MMVK, BAND, LONG_BAND] {
         Machine::rdna4().play(&[], step).ran(id, 1);
     }

@@ -93,7 +93,7 @@ fn a_built_in_gpu_counts_only_once_it_gets_work() {
 }
 
 #[test]
-fn delta_nets_gates_are_not_rounded_to_fp8() {
+fn delta_nets_gates_are_not_rounded_to_8_bits() {
     Machine::rdna4().play(&[], "gate 1024 Q4_K Q8_0").ran("0001", 1).declined("0001", "gate", 1);
     Machine::rdna4().play(&[K1_F16], "gate 1024 Q4_K Q8_0").ran("0001", 2);
 }
@@ -280,9 +280,9 @@ fn matmuls_of_one_input_share_a_launch_as_the_switches_say() {
     launches(&[], "matmul 5 Q4_K Q4_K Q6_K", 2).ran("0006", 6);
     launches(&[("GGML_CUDA_MMVK_EXT", "0")], "matmul 5 Q4_K Q4_K Q6_K", 4).ran("0006", 6);
     launches(&[("GGML_CUDA_MMVK", "1")], "matmul 5 Q4_K Q4_K Q6_K", 6).ran("0006", 6);
-    // Four for the input, and three for each weight.
-    launches(&[], "matmul 1024 Q4_K Q8_0", 10).ran("0001", 4);
-    launches(&[("GGML_LF_KQ_BLAS_SHARE", "0")], "matmul 1024 Q4_K Q8_0", 14).ran("0001", 4);
+    // Three for the input, and two for each weight.
+    launches(&[], "matmul 1024 Q4_K Q8_0", 7).ran("0001", 4);
+    launches(&[("GGML_LF_KQ_BLAS_SHARE", "0")], "matmul 1024 Q4_K Q8_0", 10).ran("0001", 4);
 }
 
 #[test]
@@ -301,5 +301,19 @@ fn the_output_matrix_stays_in_f16_and_a_precise_matmul_with_stock() {
     let played =
         Machine::rdna4().play(&[("GGML_LF_KQ_BLAS_LOG", "1")], &format!("{K1}, logits 1024 Q6_K, precise 1024 Q6_K"));
     played.declined("0001", "precision", 1);
-    played.ran("0001", 2).says_once("fp8 GEMM 32x1024x384").says_once("f16 GEMM 32x1024x256");
+    played.ran("0001", 2).says_once("int8 GEMM 32x1024x256").says_once("f16 GEMM 32x1024x256");
+}
+
+#[test]
+fn each_value_of_k1s_switch_multiplies_in_its_type() {
+    let cases = [
+        ("0x1201", "1", "fp8 GEMM 32x1024x384"),
+        ("900", "int8", "int8 GEMM"),
+        ("860", "int8", "int8 GEMM"),
+        ("860", "fp8", "f16 GEMM"),
+    ];
+    for (gpus, value, line) in cases {
+        let switches = [("GGML_LF_KQ_BLAS", value), ("GGML_LF_KQ_BLAS_LOG", "1")];
+        Machine::with(gpus).play(&switches, K1).ran("0001", 1).says_once(line);
+    }
 }

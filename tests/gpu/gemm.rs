@@ -4,6 +4,7 @@ use std::ffi::CStr;
 
 use fastrand::Rng;
 use ggml_lf::gpu::Plan;
+use ggml_lf::gpu::abi::Operands;
 use lf_kernels::matmul::WeightType::{self, *};
 use lf_oracle::Graph;
 use lf_oracle::matmul::{Weights, random_values, type_id};
@@ -14,12 +15,18 @@ use crate::mmvk::{error_of, exact, nodes};
 /// Q4_0 goes through the base's dequantizer.
 const TYPES: [WeightType; 7] = [Q4_K, Q5_K, Q6_K, Q8_0, IQ4_XS, IQ4_NL, Q4_0];
 
-const F16: Plan = Plan { chunk_rows: 4096, keep: 0, is_fp8: false, is_direct: true, compares_conversions: false };
-const FP8: Plan = Plan { is_fp8: true, ..F16 };
+const F16: Plan =
+    Plan { chunk_rows: 4096, keep: 0, operands: Operands::F16, is_direct: true, compares_conversions: false };
+const FP8: Plan = Plan { operands: Operands::Fp8, ..F16 };
+const INT8: Plan = Plan { operands: Operands::Int8, ..F16 };
 
-/// Rounding to 3 and 10 bits of fraction gives squared errors near 7e-4 and 4e-8 for each operand.
+/// For each operand, 3 and 10 bits of fraction give squared errors near 7e-4 and 4e-8, and 127 steps to a peak of 3.5 give 6e-5.
 fn tolerance(plan: Plan) -> f64 {
-    if plan.is_fp8 { 2.5e-3 } else { 2e-7 }
+    match plan.operands {
+        Operands::F16 => 2e-7,
+        Operands::Fp8 => 2.5e-3,
+        Operands::Int8 => 2.5e-4,
+    }
 }
 
 fn run(shim: &Shim, path: &CStr, plan: Plan, group: &[Weights], input: &[f32]) -> Result<Vec<Vec<f32>>, &'static str> {
@@ -48,16 +55,17 @@ fn identity(columns: usize) -> Vec<f32> {
 fn random_groups_match_the_reference() {
     for target in TARGETS {
         let (shim, mut random) = (target.shim(), Rng::with_seed(1));
-        for (round, kind) in TYPES.into_iter().cycle().take(42).enumerate() {
-            let columns = kind.block().0 * random.usize(1..=768 / kind.block().0);
+        for (round, kind) in TYPES.into_iter().cycle().take(63).enumerate() {
+            let columns = kind.block().0 * random.usize(1..=1280 / kind.block().0);
             let keep = [0, 8, 64, 248][random.usize(..4)].min(columns) as i32;
-            let plan = Plan { chunk_rows: [32, 4096][random.usize(..2)], ..[F16, Plan { keep, ..FP8 }][round % 2] };
+            let plan =
+                Plan { chunk_rows: [32, 4096][random.usize(..2)], ..[F16, Plan { keep, ..FP8 }, INT8][round % 3] };
             let mut member = |_| {
                 let rows = 16 * random.usize(1..6);
                 quantized(&mut random, kind, rows, columns)
             };
-            let group: Vec<_> = (0..round % 3 + 1).map(&mut member).collect();
-            let tokens = if round < 2 { 301 } else { random.usize(8..40) };
+            let group: Vec<_> = (0..round / 3 % 3 + 1).map(&mut member).collect();
+            let tokens = if round < 3 { 301 } else { random.usize(8..40) };
             let input = random_values(&mut random, tokens * columns);
             for (found, weights) in run(&shim, c"k1", plan, &group, &input).unwrap().iter().zip(&group) {
                 let error = error_of(found, weights, &input);
@@ -72,7 +80,9 @@ fn random_groups_match_the_reference() {
 fn direct_conversion_gives_the_dequantizers_bytes() {
     for target in TARGETS {
         let (shim, mut random) = (target.shim(), Rng::with_seed(2));
-        for (kind, plan) in TYPES[..6].iter().flat_map(|kind| [(*kind, F16), (*kind, Plan { keep: 16, ..FP8 })]) {
+        for (kind, plan) in
+            TYPES[..6].iter().flat_map(|kind| [F16, Plan { keep: 16, ..FP8 }, INT8].map(|plan| (*kind, plan)))
+        {
             let (weights, input) = (Weights::random(&mut random, kind, 48, 512), identity(512));
             shim.set("dequantized", 0);
             let direct = k1(&shim, plan, &weights, &input);
@@ -84,18 +94,21 @@ fn direct_conversion_gives_the_dequantizers_bytes() {
 }
 
 #[test]
-fn a_large_weight_is_dequantized_in_pieces_under_one_scale() {
+fn a_large_weight_is_dequantized_in_pieces_with_the_same_scales() {
     let (shim, mut random) = (TARGETS[0].shim(), Rng::with_seed(3));
     let (weights, input) = (Weights::random(&mut random, Q8_0, 1040, 4096), random_values(&mut random, 2 * 4096));
-    let [direct, indirect] =
-        [true, false].map(|is_direct| k1(&shim, Plan { is_direct, keep: 8, ..FP8 }, &weights, &input));
-    assert!(bits(&direct) == bits(&indirect));
+    for plan in [Plan { keep: 8, ..FP8 }, INT8] {
+        let [direct, indirect] = [true, false].map(|is_direct| k1(&shim, Plan { is_direct, ..plan }, &weights, &input));
+        assert!(bits(&direct) == bits(&indirect), "{plan:?}");
+    }
 }
 
 #[test]
 fn each_token_keeps_its_precision_whatever_the_others_hold() {
     let sizes = [1.0, 1.0, 1.0, 0.3, 5.0, 3e4, 1e-6, 1e20, 1e-20, 0.0, f32::INFINITY, f32::NAN];
-    for (target, plan) in TARGETS.into_iter().flat_map(|target| [(target, F16), (target, Plan { keep: 8, ..FP8 })]) {
+    for (target, plan) in
+        TARGETS.into_iter().flat_map(|target| [F16, Plan { keep: 8, ..FP8 }, INT8].map(|plan| (target, plan)))
+    {
         let mut random = Rng::with_seed(4);
         let weights = quantized(&mut random, Q4_K, 256, 256);
         for count in [7, sizes.len()] {
@@ -126,6 +139,24 @@ fn keep_corrects_the_strongest_channels() {
         let [none, half, all] =
             [0, 8, 16].map(|keep| error_of(&k1(&shim, Plan { keep, ..FP8 }, &weights, &input), &weights, &input));
         assert!(half < 0.6 * none && all < 0.01 * none, "{target:?}: {none:e}, {half:e}, {all:e}");
+    }
+}
+
+#[test]
+fn int8_loses_little_to_channels_that_are_strong_in_all_tokens_or_in_one() {
+    for target in TARGETS {
+        let (shim, mut random) = (target.shim(), Rng::with_seed(6));
+        let (weights, plain) = (quantized(&mut random, Q6_K, 32, 1280), random_values(&mut random, 300 * 1280));
+        let in_all: Vec<f32> =
+            plain.iter().enumerate().map(|(at, value)| value * if at % 1280 == 7 { 40.0 } else { 1.0 }).collect();
+        let mut in_one = plain;
+        in_one.chunks_mut(1280).for_each(|token| {
+            token[random.usize(..1280)] = 40.0 * token.iter().map(|it| it.abs()).sum::<f32>() / 1280.0
+        });
+        for input in [in_all, in_one] {
+            let error = error_of(&k1(&shim, INT8, &weights, &input), &weights, &input);
+            assert!(error < tolerance(INT8), "{target:?}: {error:e}");
+        }
     }
 }
 

@@ -71,15 +71,15 @@ fn assert_within_budget(folder: &str, kld: f64, floor: f64) {
 }
 
 #[test]
-fn k1_and_f8_keep_their_budgets_and_keep_removes_two_fifths_of_what_fp8_adds() {
+fn the_defaults_keep_their_budgets_and_keep_removes_two_fifths_of_what_fp8_adds() {
     let kld = Divergences::of("smollm2-135m");
     let floor = kld.with(&[], &[], &["-fa", "off"]);
     let (f16, fp8, kept) = (kld.k1("f16", "0"), kld.k1("fp8", "0"), kld.k1("fp8", "64"));
     assert!(f16 < kept && kept - f16 <= 0.6 * (fp8 - f16), "f16 {f16}, fp8 {fp8}, with KEEP {kept}");
     assert!(f16 <= 1.5 * floor, "f16 {f16} is above the floor, {floor}");
-    assert_within_budget("0001-prefill-gemm", kept, floor);
-    let f8 = kld.with(&[("GGML_LF_FA_FP8", "1")], &["0002"], &Q8_CACHE);
-    assert_within_budget("0002-prefill-attention", f8, floor);
+    let defaults = kld.with(&[("GGML_LF_ALL", "1")], &["0001", "0002"], &Q8_CACHE);
+    assert_within_budget("0001-prefill-gemm", defaults, floor);
+    assert_within_budget("0002-prefill-attention", defaults, floor);
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn figures() {
     if kld.model.contains("MXFP4") {
         kld.with(M4, &["0003"], &[]);
     } else {
-        _ = (kld.k1("f16", "0"), kld.k1("fp8", "0"), kld.k1("fp8", "64"));
+        _ = (kld.k1("int8", "0"), kld.k1("f16", "0"), kld.k1("fp8", "0"), kld.k1("fp8", "64"));
         kld.with(&[("GGML_LF_FA_FP8", "1")], &["0002"], &Q8_CACHE);
         kld.with(&[("GGML_LF_ALL", "1")], &["0001", "0002"], &Q8_CACHE);
     }

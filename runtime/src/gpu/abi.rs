@@ -31,6 +31,26 @@ pub enum Narrow {
     Always,
 }
 
+/// The type that a GEMM multiplies.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Operands {
+    #[default]
+    F16,
+    Fp8,
+    Int8,
+}
+
+impl Operands {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F16 => "f16",
+            Self::Fp8 => "fp8",
+            Self::Int8 => "int8",
+        }
+    }
+}
+
 /// How a matmul becomes a GEMM. The other kernels ignore it.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -39,7 +59,7 @@ pub struct Plan {
     pub chunk_rows: i32,
     /// The input channels that get a residual term. Each adds two columns.
     pub keep: i32,
-    pub is_fp8: bool,
+    pub operands: Operands,
     pub is_direct: bool,
     pub compares_conversions: bool,
 }
@@ -96,7 +116,7 @@ pub(super) struct Gemm {
     pub rows: i32,
     pub tokens: i32,
     pub columns: i32,
-    pub is_fp8: bool,
+    pub operands: Operands,
 }
 
 pub(super) const CAPTURING: Decline =

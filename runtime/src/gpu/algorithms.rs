@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Once;
 
+use super::abi::Operands;
 use super::gemm_switches::{ALGOS, FP8_ALGOS, LOG, TABLE_PREFIX};
 use super::timing::{LEAST_GAIN, race};
 use crate::saved::{self, Saved};
@@ -70,11 +71,17 @@ pub fn fastest(time: &dyn Fn(u8) -> f32) -> u8 {
 }
 
 /// The place for `shape`, or `None` if the user's table is refused.
-pub(super) fn choose(gpu: &str, library: u64, is_fp8: bool, shape: Shape, time: &dyn Fn(u8) -> f32) -> Option<u8> {
+pub(super) fn choose(
+    gpu: &str,
+    library: u64,
+    operands: Operands,
+    shape: Shape,
+    time: &dyn Fn(u8) -> f32,
+) -> Option<u8> {
     let subject = format!("{gpu}, GEMM library {library}");
     let owner = saved::short_hash(&subject);
     let tables = Tables { owner, file: Saved::new(&saved::folder("gpu"), "algorithms", subject) };
-    let (kind, asked) = if is_fp8 { ("fp8", &FP8_ALGOS) } else { ("f16", &ALGOS) };
+    let (kind, asked) = (operands.name(), if operands == Operands::F16 { &ALGOS } else { &FP8_ALGOS });
     let in_table = |table: Table| table.places.get(&shape).copied().unwrap_or(0);
     let (place, why) = match settings().value(asked) {
         "0" | "heur" => (0, "the library's first"),

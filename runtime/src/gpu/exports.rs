@@ -70,7 +70,7 @@ unsafe extern "C" fn ggml_lf_gpu_algorithm(
     let shape = Shape { rows: gemm.rows as u32, tokens: gemm.tokens as u32, columns: gemm.columns as u32 };
     // SAFETY: the backend passes a function that goes with `with`.
     let time = |place: u8| unsafe { time(with, place.into()) };
-    algorithms::choose(&card.description, gemm.library_version, gemm.is_fp8, shape, &time).map_or(-1, i32::from)
+    algorithms::choose(&card.description, gemm.library_version, gemm.operands, shape, &time).map_or(-1, i32::from)
 }
 
 #[unsafe(no_mangle)]

@@ -6,7 +6,7 @@ use ggml_sys::ggml_tensor;
 use lf_switches::Settings;
 use once_cell::sync::Lazy;
 
-use super::abi::Plan;
+use super::abi::{Operands, Plan};
 use super::gemm_switches::{CHECK, CHUNK_MB, DIRECT, FP8_KEEP};
 use super::request::Request;
 use super::rules::{Launch, Route};
@@ -16,7 +16,7 @@ use crate::graph::Tensor;
 use crate::nodes::matmul::Product;
 use crate::{Decline, settings};
 
-/// Above every layer of a 70B model in fp8. An output matrix would otherwise take gigabytes.
+/// Above every layer of a 70B model in 8 bits. An output matrix would otherwise take gigabytes.
 const LARGEST_CHUNK_MB: usize = 256;
 /// The libraries' tiles divide it, and it keeps each chunk's results aligned.
 const CHUNK_STEP: usize = 256;
@@ -42,14 +42,14 @@ impl Options {
     }
 
     /// For weights of `columns`, a multiple of 32.
-    pub fn plan(&self, is_fp8: bool, columns: usize) -> Plan {
-        let keep = if is_fp8 { self.keep.min(columns) } else { 0 };
-        let row_bytes = (columns + 2 * keep) * if is_fp8 { 1 } else { 2 };
+    pub fn plan(&self, operands: Operands, columns: usize) -> Plan {
+        let keep = if operands == Operands::Fp8 { self.keep.min(columns) } else { 0 };
+        let row_bytes = (columns + 2 * keep) * if operands == Operands::F16 { 2 } else { 1 };
         let steps = (self.chunk_mb << 20) / row_bytes / CHUNK_STEP;
         Plan {
             chunk_rows: (steps.clamp(1, 1 << 16) * CHUNK_STEP) as i32,
             keep: keep as i32,
-            is_fp8,
+            operands,
             is_direct: self.is_direct,
             compares_conversions: self.compares_conversions,
         }
@@ -59,7 +59,7 @@ impl Options {
 /// What a patch has chosen for its GEMMs.
 pub struct Gemm {
     pub kernel: &'static CStr,
-    pub is_fp8: bool,
+    pub operands: Operands,
     pub shares_input: bool,
     pub is_wanted: bool,
 }
@@ -73,22 +73,25 @@ impl Gemm {
         const ROWS: Decline =
             Decline::because("rows", "the GEMM libraries take weights whose rows are a multiple of 16");
         let takes = |product: &Product<'_>| match takes(product) {
-            Ok(()) if self.is_fp8 && is_recurrent_gate(product.weights) => Err(Decline::routine("gate")),
+            Ok(()) if self.operands != Operands::F16 && is_recurrent_gate(product.weights) => {
+                Err(Decline::routine("gate"))
+            }
             Ok(()) if !product.rows.is_multiple_of(16) => Err(ROWS),
             outcome => outcome,
         };
         let group = request.matmuls(takes, |_, _| self.shares_input)?;
-        let is_fp8 = self.is_fp8 && !group.iter().any(|product| makes_logits(product.weights));
-        let plan = OPTIONS.plan(is_fp8, group[0].columns);
+        let operands =
+            if group.iter().any(|product| makes_logits(product.weights)) { Operands::F16 } else { self.operands };
+        let plan = OPTIONS.plan(operands, group[0].columns);
         let variant = request.variant(&group, Tokens::UpTo(group[0].tokens.next_power_of_two()), Some(plan));
-        let tolerance = if is_fp8 { Tolerance::FP8 } else { Tolerance::FINE };
+        let tolerance = if operands == Operands::F16 { Tolerance::FINE } else { Tolerance::FP8 };
         let launch = Launch::new(Route::Kernel(self.kernel), variant, tolerance, self.is_wanted);
         Ok(Launch { nodes: group.len(), plan, ..launch })
     }
 }
 
 /// DeltaNet's alpha and beta decide how much of its state a head keeps, so their errors add up over the tokens. They are too
-/// small to gain from fp8.
+/// small to gain from 8 bits.
 fn is_recurrent_gate(weights: &ggml_tensor) -> bool {
     weights.name().split('.').any(|part| ["ssm_alpha", "ssm_beta", "ssm_beta_alpha", "ssm_ba"].contains(&part))
 }

@@ -10,7 +10,7 @@ pub static FP8_KEEP: Switch = Switch::main(
         takes_on_words: true,
     },
     "64",
-    "how many of a batch's strongest input channels get a residual fp8 term",
+    "how many of a batch's strongest input channels get a residual term in fp8 GEMMs",
 );
 pub static ALGOS: Switch = Switch::tuning(
     "GGML_LF_KQ_BLAS_ALGOS",
@@ -37,7 +37,7 @@ pub static FP8_ALGOS: Switch = Switch::tuning(
     "GGML_LF_MXFP4_ALGOS",
     Kind::Names { names: &["heur", "timed"], on: None },
     "",
-    "fp8 GEMM algorithms, for 0001 too: unset is the saved table, `heur` takes the library's first, `timed` times them on the first full batch",
+    "fp8 and int8 GEMM algorithms, for 0001 too: unset is the saved table, `heur` takes the library's first, `timed` times them on the first full batch",
 );
 
 pub const TABLE_PREFIX: &str = "K1a2.";

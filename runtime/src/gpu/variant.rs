@@ -56,7 +56,7 @@ impl fmt::Display for Variant {
                     weights.iter().flatten().map(|(kind, rows)| format!("{kind} {rows}x{columns}")).collect();
                 write!(f, "{}, {tokens}", each.join(" + "))?;
                 let Some(plan) = gemm else { return Ok(()) };
-                let kind = if plan.is_fp8 { "fp8" } else { "f16" };
+                let kind = plan.operands.name();
                 let detour = if plan.is_direct && !plan.compares_conversions { "" } else { ", dequantized" };
                 write!(f, ", {kind}, keep {}, chunks of {}{detour}", plan.keep, plan.chunk_rows)
             }

@@ -8,6 +8,7 @@ struct shimLtHandle {
     cudaStream_t stream;
 };
 struct shimLtProduct {
+    shimLtType   sums;
     int32_t      transposes_a;
     const float *scale_a, *scale_b;
 };
@@ -48,9 +49,16 @@ bool is_aligned(const void * pointer, size_t to) { return reinterpret_cast<uintp
 bool has_kernel(const shimLtProduct & product, const shimLtLayout & a, const shimLtLayout & b, const shimLtLayout & d) {
     GGML_ASSERT(a.rows == b.rows && d.rows == a.columns && d.columns == b.columns && uint64_t(d.stride) >= d.rows);
     const bool is_fp8 = a.type == SHIM_R_8F_E4M3;
-    return product.transposes_a == CUBLAS_OP_T && a.type == b.type && d.type == SHIM_R_32F &&
-           !!product.scale_a == is_fp8 && !!product.scale_b == is_fp8 && a.stride % 16 == 0 && b.stride % 16 == 0 &&
-           d.stride % 4 == 0 && a.columns % 16 == 0;
+    return product.transposes_a == CUBLAS_OP_T && a.type == b.type && d.type == product.sums &&
+           d.type == (a.type == SHIM_R_8I ? SHIM_R_32I : SHIM_R_32F) && !!product.scale_a == is_fp8 &&
+           !!product.scale_b == is_fp8 && a.stride % 16 == 0 && b.stride % 16 == 0 && d.stride % 4 == 0 &&
+           a.columns % 16 == 0;
+}
+
+float number_at(const void * data, shimLtType type, size_t at) {
+    return type == SHIM_R_16F  ? shim::f16::read(static_cast<const uint16_t *>(data)[at])
+           : type == SHIM_R_8I ? static_cast<const int8_t *>(data)[at]
+                               : shim::e4m3::read(static_cast<const uint8_t *>(data)[at]);
 }
 
 // With `padding` more columns of zeros.
@@ -58,9 +66,7 @@ std::vector<float> decoded(const void * data, const shimLtLayout & layout, int p
     std::vector<float> numbers((layout.columns + padding) * layout.rows);
     for (size_t column = 0; column < layout.columns; column++) {
         for (size_t row = 0, at = column * layout.stride; row < layout.rows; row++, at++) {
-            numbers[column * layout.rows + row] = layout.type == SHIM_R_16F
-                                                          ? shim::f16::read(static_cast<const uint16_t *>(data)[at])
-                                                          : shim::e4m3::read(static_cast<const uint8_t *>(data)[at]);
+            numbers[column * layout.rows + row] = number_at(data, layout.type, at);
         }
     }
     return numbers;
@@ -119,8 +125,9 @@ shimLtStatus shimLtGetVersion(shimLtHandle_t, int * version) {
 size_t shimLtGetVersion() { return shim::value("library version"); }
 #endif
 
-shimLtStatus shimLtMatmulDescCreate(shimLtMatmulDesc_t * product, shimLtCompute, shimLtType) {
-    return make(product, {});
+shimLtStatus shimLtMatmulDescCreate(shimLtMatmulDesc_t * product, shimLtCompute compute, shimLtType factors) {
+    GGML_ASSERT(factors == (compute == SHIM_COMPUTE_32I ? SHIM_R_32I : SHIM_R_32F));
+    return make(product, { factors });
 }
 shimLtStatus shimLtMatmulDescDestroy(shimLtMatmulDesc_t product) { return drop(product); }
 shimLtStatus shimLtMatmulPreferenceCreate(shimLtMatmulPreference_t * wishes) { return make(wishes, {}); }
@@ -180,7 +187,9 @@ shimLtStatus shimLtMatmul(shimLtHandle_t handle, shimLtMatmulDesc_t product, con
     std::vector<float> left = decoded(a, *of_a, 0), right = decoded(b, *of_b, 3);
     plant_faults(left, right, of_a->rows, of_b->columns);
     const float * scale_b = shim::value("one scale twice") ? product->scale_a : product->scale_b;
-    const float   scale   = *static_cast<const float *>(alpha) * (product->scale_a ? *product->scale_a * *scale_b : 1);
+    const bool    is_int  = product->sums == SHIM_R_32I;
+    const float   factor  = is_int ? *static_cast<const int32_t *>(alpha) : *static_cast<const float *>(alpha);
+    const float   scale   = factor * (product->scale_a ? *product->scale_a * *scale_b : 1);
     const size_t  depth = of_a->rows, tokens = of_d->columns, tokens_in_cache = 64;
     for (size_t first = 0; first < tokens; first += tokens_in_cache) {
         for (size_t row = 0; row < of_d->rows; row += 2) {
@@ -188,7 +197,9 @@ shimLtStatus shimLtMatmul(shimLtHandle_t handle, shimLtMatmulDesc_t product, con
                 float tile[2][4];
                 multiply_tile(&left[row * depth], &right[token * depth], depth, tile);
                 for (size_t i = 0; i < 8 && token + i / 2 < tokens; i++) {
-                    static_cast<float *>(d)[(token + i / 2) * of_d->stride + row + i % 2] = scale * tile[i % 2][i / 2];
+                    const size_t at  = (token + i / 2) * of_d->stride + row + i % 2;
+                    const float  sum = scale * tile[i % 2][i / 2];
+                    is_int ? static_cast<int32_t *>(d)[at] = lrintf(sum) : static_cast<float *>(d)[at] = sum;
                 }
             }
         }

@@ -8,7 +8,7 @@
 #define LF_LT(name) shimLt##name
 #define LF_LT_ENUM(name) SHIM_##name
 #define LF_LT_TYPE(name) SHIM_R_##name
-#define LF_LT_COMPUTE SHIM_COMPUTE_32F
+#define LF_LT_COMPUTE(name) SHIM_COMPUTE_##name
 #define LF_LT_FILES shim::gemm_library()
 
 namespace shim {
@@ -16,8 +16,8 @@ const char * gemm_library();
 }
 
 enum shimLtStatus { CUBLAS_STATUS_SUCCESS, SHIM_NOT_SUPPORTED };
-enum shimLtType { SHIM_R_32F, SHIM_R_16F, SHIM_R_8F_E4M3 };
-enum shimLtCompute { SHIM_COMPUTE_32F };
+enum shimLtType { SHIM_R_32F, SHIM_R_16F, SHIM_R_8F_E4M3, SHIM_R_32I, SHIM_R_8I };
+enum shimLtCompute { SHIM_COMPUTE_32F, SHIM_COMPUTE_32I };
 enum shimLtOperation { CUBLAS_OP_N, CUBLAS_OP_T };
 enum shimLtAttribute { SHIM_MATMUL_DESC_TRANSA, SHIM_MATMUL_DESC_A_SCALE_POINTER, SHIM_MATMUL_DESC_B_SCALE_POINTER };
 enum shimLtWish {

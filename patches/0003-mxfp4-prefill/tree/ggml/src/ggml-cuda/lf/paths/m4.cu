@@ -78,7 +78,8 @@ status remembered_rounding(backend & gpu, const ggml_tensor * weights, bool is_f
 
 status m4(backend & gpu, const work & work) {
     for (int i = 0; i < work.n_nodes; i++) {
-        if (const status outcome = remembered_rounding(gpu, work.nodes[i]->src[0], work.plan.is_fp8);
+        if (const status outcome =
+                        remembered_rounding(gpu, work.nodes[i]->src[0], work.plan.operands == GGML_LF_GPU_OPERANDS_FP8);
                 outcome != GGML_LF_GPU_DONE) {
             return outcome;
         }

@@ -10,7 +10,7 @@ use lf_oracle::matmul::{Weights, ours, random_values, reference, type_id};
 
 fn matches_the_references(isa: Isa) {
     let (ggml, mut random) = (Ggml::stock(), Rng::with_seed(1));
-    for (kind, tokens) in WeightType::ALL.into_iter().flat_map(|kind| [(kind, 1), (kind, 40), (kind, 70)]) {
+    for (kind, tokens) in WeightType::ALL.into_iter().flat_map(|kind| [(kind, 1), (kind, 40), (kind, 200)]) {
         let (weights, input) = (Weights::random(&mut random, kind, 40, 512), random_values(&mut random, tokens * 512));
         let sums = reference(&ggml.dequantize(type_id(kind), &weights.bytes), &input, 512);
         let wanted: Vec<_> = sums.into_iter().map(|(sum, _)| sum).collect();

@@ -58,7 +58,8 @@ fn sums_do_not_saturate_at_the_extremes() {
             let weights = Weights::from_bytes(kind, 16, 512, || byte, || 1.0);
             let patterns = [[127.0, 0.0], [-127.0, 0.0], [127.0, -127.0]];
             assert_exact(&weights, &patterns.iter().flat_map(|pair| pair.repeat(256)).collect::<Vec<_>>(), 1);
-            assert_exact(&weights, &patterns.iter().flat_map(|pair| pair.repeat(16 * 256)).collect::<Vec<_>>(), 1);
+            // So narrow a matrix needs this many tokens to reach AMX.
+            assert_exact(&weights, &patterns.iter().flat_map(|pair| pair.repeat(128 * 256)).collect::<Vec<_>>(), 1);
             patterns.iter().for_each(|pair| assert_exact(&weights, &pair.repeat(256), 1));
             // Equal neighbours are the worst case for a sum of pairs. Types that bound the pair round each to 64 of 127.
             let input = [[1.0; 512], [-1.0; 512]].concat();
@@ -158,8 +159,10 @@ fn assert_routed(weights: &Weights, values: &[f32], input: &Input, routes: &[(Op
     };
     let wanted: Vec<f32> = routes.iter().flat_map(product).collect();
     let repacked = weights.interleaved(Ggml::stock()).filter(|_| rows.is_multiple_of(8)).unwrap_or(weights.clone());
-    for found in ours_routed(isa, &[weights, &repacked], input, threads, 1) {
-        assert!(found == wanted, "{:?}, {input:?}", weights.kind);
+    for isa in instruction_sets() {
+        for found in ours_routed(isa, &[weights, &repacked], input, threads, 1) {
+            assert!(found == wanted, "{isa:?}, {:?}, {input:?}", weights.kind);
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::support::checkout;
 use crate::support::server::Env;
 
 const KERNELS: [(&str, &str, (&str, &str)); 6] = [
-    ("0001", "matmul 1024 Q4_K", ("GGML_LF_KQ_BLAS", "fp8")),
+    ("0001", "matmul 1024 Q4_K", ("GGML_LF_KQ_BLAS", "int8")),
     ("0002", "attention 32 512 q8_0", ("GGML_LF_FA_FP8", "1")),
     ("0003", "matmul 64 MXFP4", ("GGML_LF_MXFP4_DIRECT", "blaslt")),
     ("0006", "matmul 3 Q6_K", ("GGML_CUDA_MMVK", "2")),
@@ -212,7 +212,8 @@ fn tuned_algorithms_are_saved_and_a_table_serves_only_its_own_gpu_and_library() 
 
 #[test]
 fn each_kind_of_gpu_gets_the_patches_that_the_manual_gives_it() {
-    let all_set = KERNELS.map(|(_, _, switch)| switch);
+    let mut all_set = KERNELS.map(|(_, _, switch)| switch);
+    all_set[0].1 = "fp8";
     let cases: [(&str, Env, [u64; 6]); 8] = [
         ("0x1201", &[("GGML_LF_ALL", "0")], [0; 6]),
         ("0x1200", &[], [0, 1, 1, 1, 1, 1]),

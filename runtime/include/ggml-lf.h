@@ -47,9 +47,8 @@ void ggml_lf_attach_cpu(const struct ggml_lf_cpu_host *host);
 // The traits that mark weights as repacked by 8 rows and 8 bytes. Without this call, no repacked weight is read.
 void ggml_lf_note_interleaved(const void *q4_0, const void *q4_k, const void *iq4_nl, const void *mxfp4);
 
-// Whether weights of this type must stay in rows, since our kernels take all their work and cannot read `traits`' layout.
-bool ggml_lf_refuses_repacking(enum ggml_type kind,
-                               const void *traits);
+// Whether the node's weights must stay in rows, since a patch takes them and cannot read `traits`' layout.
+bool ggml_lf_refuses_repacking(const struct ggml_tensor *node, const void *traits);
 
 // Call this before the first context is made.
 void ggml_lf_note_drafts(bool drafts);

@@ -25,10 +25,10 @@ extern "C" fn ggml_lf_note_interleaved(
     cpu::host::note_interleaved([q4_0, q4_k, iq4_nl, mxfp4]);
 }
 
-/// Whether weights of this type must stay in rows, since our kernels take all their work and cannot read `traits`' layout.
+/// Whether the node's weights must stay in rows, since a patch takes them and cannot read `traits`' layout.
 #[unsafe(no_mangle)]
-extern "C" fn ggml_lf_refuses_repacking(kind: ggml_type, traits: *const c_void) -> bool {
-    cpu::matmul::refuses_repacking(kind, traits)
+extern "C" fn ggml_lf_refuses_repacking(node: &ggml_tensor, traits: *const c_void) -> bool {
+    cpu::matmul::refuses_repacking(node, traits)
 }
 
 /// Call this before the first context is made.

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use ggml_sys::{GGML_TYPE_F32, ggml_compute_params, ggml_tensor, ggml_type};
+use ggml_sys::{GGML_TYPE_F32, ggml_compute_params, ggml_tensor};
 pub use lf_kernels::matmul::WeightType;
 use lf_kernels::matmul::{Input, Matmul, Member, Routing};
 
@@ -20,16 +20,19 @@ const LAYOUT: Decline = Decline::because("layout", "it does not know the layout 
 
 const MAX_GROUP: usize = 8;
 
-pub(crate) fn refuses_repacking(kind: ggml_type, traits: *const c_void) -> bool {
-    let known = WeightType::from_id(kind).filter(|_| !is_renumbered(kind) && layout_of(traits).is_none());
-    let (Some(kind), Some(cpu)) = (known, Cpu::get().filter(|_| !first_use::is_timing_stock())) else { return false };
-    // Any batch that is left to stock must find the layout that stock would have.
+pub(crate) fn refuses_repacking(node: &ggml_tensor, traits: *const c_void) -> bool {
+    const TOKENS: [usize; 3] = [1, 8, 2 * PREFILL_ROWS];
+    let weights = node.source(0).filter(|weights| !is_renumbered(weights.type_) && layout_of(traits).is_none());
+    let cpu = Cpu::get().filter(|cpu| is_matmul(*cpu, node) && !first_use::is_timing_stock());
+    let (Some(kind), Some(cpu)) = (weights.and_then(|weights| WeightType::from_id(weights.type_)), cpu) else {
+        return false;
+    };
     let is_taken = |tokens| {
         let call = Call { tokens, weights: Some(kind), is_quantized: true, kernel: Ok(()) };
-        let takes = |(_, rules): (_, Rules)| (rules.takes)(&call).is_ok();
-        patches(|code| code.cpu_matmul).any(takes) && first_use::form(cpu, kind, tokens).is_ok()
+        takers(cpu, node).any(|(_, rules)| (rules.takes)(&call).is_ok())
     };
-    patches(|code| code.cpu_experts).next().is_some() && [1, 8, 2 * PREFILL_ROWS].into_iter().all(is_taken)
+    // Where stock won a class of batches, it did so with its own layout.
+    TOKENS.into_iter().any(is_taken) && TOKENS.into_iter().all(|tokens| first_use::form(cpu, kind, tokens).is_ok())
 }
 
 pub(super) fn is_matmul(cpu: Cpu, node: &ggml_tensor) -> bool {

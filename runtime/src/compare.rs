@@ -23,6 +23,9 @@ const PART_TOLERANCE: f64 = 0.25;
 const BIAS_TOLERANCE: f64 = 0.02;
 /// Where one channel carries a token, e4m3 alone can scale it by 6%.
 const PART_BIAS_TOLERANCE: f64 = 0.1;
+/// A part is scaled only if that explains this share of its error. Stock's own rounding noise also shows as a bias: 13% in
+/// a block of SmolLM2-1.7B's first V, where it explains a ninth.
+const BIAS_SHARE: f64 = 0.25;
 /// Fewer values than this say too little about a part's bias.
 const LEAST_FOR_BIAS: usize = 256;
 const TILE_TOKENS: usize = 16;
@@ -78,6 +81,8 @@ struct Part {
     error: f64,
     /// The sum of each block's own bias, for each of its values. A few large values then cannot decide it.
     bias: f64,
+    /// The same sum of each block's own squared error.
+    scatter: f64,
     count: usize,
 }
 
@@ -88,15 +93,17 @@ impl Part {
         self.size += size / usual;
         self.error += block.error / usual;
         self.bias += block.drift / size * block.count as f64;
+        self.scatter += block.error / size * block.count as f64;
         self.count += block.count;
     }
 
-    fn fault(&self, most_error: f64, most_bias: f64) -> Option<String> {
+    fn fault(&self, most_error: f64, most_bias: f64, least_share: f64) -> Option<String> {
         let (error, bias) = (self.error / self.size, self.bias / self.count as f64);
         if self.count > 0 && (error.is_nan() || error > most_error) {
             Some(format!("has a squared error of {error:.1e}"))
         } else {
-            (self.count >= LEAST_FOR_BIAS && bias.abs() > most_bias).then(|| format!("is scaled by {:.3}", 1.0 + bias))
+            let is_scaled = bias.abs() > most_bias && bias * bias >= least_share * self.scatter / self.count as f64;
+            (self.count >= LEAST_FOR_BIAS && is_scaled).then(|| format!("is scaled by {:.3}", 1.0 + bias))
         }
     }
 }
@@ -129,11 +136,12 @@ pub fn compare(stock: &Output, ours: &[f32], tolerance: Tolerance) -> Finding {
         }
     }
     let first_fault = |name: &str, parts: &[Part], most_bias: f64| {
-        let fault =
-            |(index, part): (usize, &Part)| Some(format!("{name} {index} {}", part.fault(PART_TOLERANCE, most_bias)?));
+        let fault = |(index, part): (usize, &Part)| {
+            Some(format!("{name} {index} {}", part.fault(PART_TOLERANCE, most_bias, BIAS_SHARE)?))
+        };
         parts.iter().enumerate().find_map(fault)
     };
-    (whole.fault(tolerance.0, BIAS_TOLERANCE).map(|fault| format!("the result {fault}")))
+    (whole.fault(tolerance.0, BIAS_TOLERANCE, 0.0).map(|fault| format!("the result {fault}")))
         .or_else(|| first_fault("token", &of_tokens, PART_BIAS_TOLERANCE))
         .or_else(|| first_fault("head or column block", &of_blocks, PART_BIAS_TOLERANCE))
         .or_else(|| first_fault("tile", &of_tiles, f64::INFINITY))
@@ -177,6 +185,15 @@ mod tests {
             let found = finding(spoil);
             assert!(matches!(&found, Finding::Wrong(why) if why.starts_with(name)), "{name}: {found:?}");
         }
+    }
+
+    #[test]
+    fn noise_in_stocks_own_result_is_no_bias() {
+        let ours: Vec<f32> = (0..200 * TOKEN).map(|index| (index as f32).sin()).collect();
+        let noise = |index: usize| if index % TOKEN < 64 { 0.4 * (index as f32 * 0.37).cos() } else { 0.0 };
+        let values = ours.iter().enumerate().map(|(index, value)| value + noise(index)).collect();
+        let found = compare(&Output { values, token: TOKEN, block: 64 }, &ours, Tolerance::FP8);
+        assert!(matches!(found, Finding::Close { .. }), "{found:?}");
     }
 
     #[test]

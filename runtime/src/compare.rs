@@ -23,9 +23,6 @@ const PART_TOLERANCE: f64 = 0.25;
 const BIAS_TOLERANCE: f64 = 0.02;
 /// Where one channel carries a token, e4m3 alone can scale it by 6%.
 const PART_BIAS_TOLERANCE: f64 = 0.1;
-/// A part is scaled only if that explains this share of its error. Stock's own rounding noise also shows as a bias: 13% in
-/// a block of SmolLM2-1.7B's first V, where it explains a ninth.
-const BIAS_SHARE: f64 = 0.25;
 /// Fewer values than this say too little about a part's bias.
 const LEAST_FOR_BIAS: usize = 256;
 const TILE_TOKENS: usize = 16;
@@ -97,12 +94,14 @@ impl Part {
         self.count += block.count;
     }
 
-    fn fault(&self, most_error: f64, most_bias: f64, least_share: f64) -> Option<String> {
+    fn fault(&self, most_error: f64, most_bias: f64) -> Option<String> {
         let (error, bias) = (self.error / self.size, self.bias / self.count as f64);
         if self.count > 0 && (error.is_nan() || error > most_error) {
             Some(format!("has a squared error of {error:.1e}"))
         } else {
-            let is_scaled = bias.abs() > most_bias && bias * bias >= least_share * self.scatter / self.count as f64;
+            // Noise in stock's own result makes ours look smaller, by that noise's share: 13% in a block of SmolLM2-1.7B's first V.
+            let noise = self.scatter / self.count as f64 - bias * bias;
+            let is_scaled = bias > most_bias || bias + noise < -most_bias;
             (self.count >= LEAST_FOR_BIAS && is_scaled).then(|| format!("is scaled by {:.3}", 1.0 + bias))
         }
     }
@@ -136,12 +135,11 @@ pub fn compare(stock: &Output, ours: &[f32], tolerance: Tolerance) -> Finding {
         }
     }
     let first_fault = |name: &str, parts: &[Part], most_bias: f64| {
-        let fault = |(index, part): (usize, &Part)| {
-            Some(format!("{name} {index} {}", part.fault(PART_TOLERANCE, most_bias, BIAS_SHARE)?))
-        };
+        let fault =
+            |(index, part): (usize, &Part)| Some(format!("{name} {index} {}", part.fault(PART_TOLERANCE, most_bias)?));
         parts.iter().enumerate().find_map(fault)
     };
-    (whole.fault(tolerance.0, BIAS_TOLERANCE, 0.0).map(|fault| format!("the result {fault}")))
+    (whole.fault(tolerance.0, BIAS_TOLERANCE).map(|fault| format!("the result {fault}")))
         .or_else(|| first_fault("token", &of_tokens, PART_BIAS_TOLERANCE))
         .or_else(|| first_fault("head or column block", &of_blocks, PART_BIAS_TOLERANCE))
         .or_else(|| first_fault("tile", &of_tiles, f64::INFINITY))

@@ -57,7 +57,7 @@ bool has_kernel(const shimLtProduct & product, const shimLtLayout & a, const shi
 
 float number_at(const void * data, shimLtType type, size_t at) {
     return type == SHIM_R_16F  ? shim::f16::read(static_cast<const uint16_t *>(data)[at])
-           : type == SHIM_R_8I ? static_cast<const int8_t *>(data)[at]
+           : type == SHIM_R_8I ? shim::s8::read(static_cast<const uint8_t *>(data)[at])
                                : shim::e4m3::read(static_cast<const uint8_t *>(data)[at]);
 }
 

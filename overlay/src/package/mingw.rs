@@ -23,7 +23,8 @@ pub const LICENCES: [(&str, &str); 2] = [
 
 pub fn cmake_arguments() -> Result<Vec<String>> {
     // This gcc does not align the stack for AVX, yet spills with aligned moves. The assembler makes those unaligned.
-    const FLAGS: &str = "-Wa,-muse-unaligned-vector-move -D_WIN32_WINNT=0x0A00";
+    // It also trusts a template to spare the registers that this file's copy spares, though the linker may take another copy.
+    const FLAGS: &str = "-Wa,-muse-unaligned-vector-move -fno-ipa-ra -D_WIN32_WINNT=0x0A00";
     let mut arguments = [
         "-DCMAKE_SYSTEM_NAME=Windows",
         "-DCMAKE_SYSTEM_PROCESSOR=x86_64",

@@ -3,8 +3,8 @@
 // A few strong channels would take the whole range of so wide a scale. Two steps even them out, and both cancel in the
 // product:
 //
-//   weights   each channel times the root of its usual size in this batch, then each 32 channels times a Hadamard
-//   matrix tokens    each channel divided by that root, then the same matrix
+//   weights   each channel times the root of its usual size in this batch, then each 32 times a Hadamard matrix
+//   tokens    each channel divided by that root, then the same matrix
 //
 // The libraries give plain int32 sums, so a last pass applies both scales.
 #pragma once

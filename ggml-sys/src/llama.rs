@@ -49,7 +49,8 @@ impl Llama {
                 ManuallyDrop::new(LlamaApi::new(bin.join(libloading::library_filename("llama"))).map_err(cannot_load)?);
             let shim = ManuallyDrop::new(Library::new(shim).map_err(cannot_load)?);
             api.llama_log_set(Some(log_errors), std::ptr::null_mut());
-            api.ggml_backend_load_all_from_path(c_path(bin)?.as_ptr());
+            let load_backends = shim.get::<unsafe extern "C" fn(*const c_char)>(b"lf_load_backends");
+            load_backends.map_err(cannot_load)?(c_path(bin)?.as_ptr());
             api.llama_backend_init();
             Ok(Self {
                 api,

@@ -10,6 +10,9 @@
 #define LF_EXPORT
 #endif
 
+// Windows finds a function only in the library that holds it, and libllama does not hold this one.
+LF_EXPORT void lf_load_backends(const char * folder) { ggml_backend_load_all_from_path(folder); }
+
 LF_EXPORT struct llama_model * lf_load_model(const char * path, int32_t gpu_layers) {
     struct llama_model_params params = llama_model_default_params();
     params.n_gpu_layers              = gpu_layers;

@@ -42,8 +42,13 @@ template <typename To, typename From>
 LF_DEVICE To bits_as(const From & from) {
     static_assert(sizeof(To) == sizeof(From));
     To to;
+#if defined(_MSC_VER) && !defined(__clang__)
+    // With MSVC, nvcc has none of gcc's builtins.
+    memcpy(&to, &from, sizeof(to));
+#else
     // HIP's own memcpy goes byte by byte, and the compiler does not undo that.
     __builtin_memcpy(&to, &from, sizeof(to));
+#endif
     return to;
 }
 

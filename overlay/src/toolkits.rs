@@ -8,7 +8,7 @@ use lf_switches::Gpu;
 
 use crate::build::Backend;
 use crate::process::{CC, CXX, Tool, by_system};
-use crate::{Error, Result};
+use crate::{Context, Error, Result};
 
 /// The variable that names ROCm's folder. On Windows the installers set it, and CUDA_PATH too.
 const HIP_ROOT: &str = by_system("ROCM_PATH", "HIP_PATH");
@@ -61,9 +61,26 @@ pub fn environment(backend: Backend) -> Vec<(&'static str, OsString)> {
             let in_sdk = rocm.iter().flat_map(|root| ["bin", "lib/llvm/bin"].map(|bin| root.join(bin).join(clang)));
             unless_set.extend(in_sdk.chain(usual.find()).find(|it| it.exists()).map(|it| (variable, it)));
         }
+        // Where clang lies in lib/llvm, it is told where the GPU's libraries are.
+        let bitcode = rocm.iter().map(|root| root.join("lib/llvm/amdgcn/bitcode")).filter(|it| it.is_dir());
+        unless_set.extend(bitcode.map(|folder| ("HIP_DEVICE_LIB_PATH", folder)));
+        unless_set.extend(rocm.iter().map(|_| ("HIP_PLATFORM", "amd".into())));
     }
     let unset = unless_set.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
     unset.map(|(name, path)| (name, path.into())).chain(search_path(backend).map(|path| ("PATH", path))).collect()
+}
+
+/// Puts the HIP SDK's runtime beside the programs in `bin`. Windows would take the driver's copy before one on the `PATH`.
+pub fn provide_runtime(backend: Backend, bin: &Path) -> Result<()> {
+    let Some(root) = root_of(backend).filter(|_| cfg!(windows) && backend == Backend::Hip) else { return Ok(()) };
+    let in_sdk = root.join("bin");
+    for file in in_sdk.read_dir().at("read", &in_sdk)?.flatten() {
+        let name = file.file_name().to_string_lossy().to_ascii_lowercase();
+        if name.ends_with(".dll") && ["amdhip64", "amd_comgr", "rocm_kpack"].iter().any(|it| name.starts_with(it)) {
+            std::fs::copy(file.path(), bin.join(&name)).at("write", &bin.join(&name))?;
+        }
+    }
+    Ok(())
 }
 
 fn root_of(backend: Backend) -> Option<PathBuf> {

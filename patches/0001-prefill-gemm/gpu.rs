@@ -48,7 +48,7 @@ fn takes(request: &Request<'_>) -> Result<Launch, Decline> {
         }
         takes_weights(request, product.weights)
     })?;
-    if *MODE == "fp8" && operands == Operands::F16 {
+    if *MODE != "f16" && operands == Operands::F16 {
         static SAID: Once = Once::new();
         SAID.call_once(|| STATE.log(format_args!("{} has no fp8, so it multiplies in f16", request.gpu)));
     }

@@ -44,6 +44,7 @@ pub fn peak_memory(process: u32) -> Option<u64> {
 pub fn library_arguments(library: &Path, build: &Build) -> Vec<OsString> {
     let joined = |option: &str, path: &Path| OsString::from_iter([option.as_ref(), path.as_os_str()]);
     let mut arguments = vec!["/LD".into(), joined("/Fe", library), joined("/Fo", &library.with_extension("obj"))];
-    arguments.extend(["src/llama.lib", "ggml/src/ggml-base.lib"].map(|it| build.bin().with_file_name(it).into()));
+    let imports = ["src/llama.lib", "ggml/src/ggml.lib", "ggml/src/ggml-base.lib"];
+    arguments.extend(imports.map(|it| build.bin().with_file_name(it).into()));
     arguments
 }

@@ -3,7 +3,6 @@ use super::types::*;
 
 pub struct LlamaApi {
     __library: ::libloading::Library,
-    pub ggml_backend_load_all_from_path: unsafe extern "C" fn(dir_path: *const ::std::os::raw::c_char),
     pub llama_backend_init: unsafe extern "C" fn(),
     pub llama_model_free: unsafe extern "C" fn(model: *mut llama_model),
     pub llama_free: unsafe extern "C" fn(ctx: *mut llama_context),
@@ -51,7 +50,6 @@ impl LlamaApi {
         L: Into<::libloading::Library>,
     {
         let __library = library.into();
-        let ggml_backend_load_all_from_path = __library.get(b"ggml_backend_load_all_from_path\0").map(|sym| *sym)?;
         let llama_backend_init = __library.get(b"llama_backend_init\0").map(|sym| *sym)?;
         let llama_model_free = __library.get(b"llama_model_free\0").map(|sym| *sym)?;
         let llama_free = __library.get(b"llama_free\0").map(|sym| *sym)?;
@@ -66,7 +64,6 @@ impl LlamaApi {
         let llama_log_set = __library.get(b"llama_log_set\0").map(|sym| *sym)?;
         Ok(LlamaApi {
             __library,
-            ggml_backend_load_all_from_path,
             llama_backend_init,
             llama_model_free,
             llama_free,
@@ -80,9 +77,6 @@ impl LlamaApi {
             llama_tokenize,
             llama_log_set,
         })
-    }
-    pub unsafe fn ggml_backend_load_all_from_path(&self, dir_path: *const ::std::os::raw::c_char) {
-        (self.ggml_backend_load_all_from_path)(dir_path)
     }
     pub unsafe fn llama_backend_init(&self) {
         (self.llama_backend_init)()

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::process::{self, PIP};
+use crate::process::{self, PIP, by_system};
 use crate::store::{Lock, make_folder_once, sha256_of_file};
 use crate::{Context, Error, Result};
 
@@ -12,7 +12,11 @@ pub const COMMIT: &str = "f5e6915c28f10330885fcb9243a93ae98d3115ab";
 const PACKAGE: &str = "llama-cpp-python";
 const VERSION: &str = "0.3.38";
 const SHA256: &str = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f";
-const NEXT_STEP: &str = "check the connection and pip's index, then run the command again; or give a base with --base";
+// pip unpacks what it downloads, to paths of more than Windows's usual 260 characters.
+const NEXT_STEP: &str = by_system(
+    "check the connection and pip's index, then run the command again; or give a base with --base",
+    "turn on Windows's long paths, as scripts\\serve.ps1 does, and check pip's index; or give a base with --base",
+);
 
 pub fn get(bases: &Path) -> Result<PathBuf> {
     let target = bases.join(format!("pinned-{}", &COMMIT[..12]));

@@ -13,8 +13,9 @@ use crate::process::{self, CARGO, CC, CMAKE, CXX, NINJA, Progress};
 use crate::store::{self, Lock};
 use crate::{Context, Error, Result};
 
-/// It lies beside the tree, so that stock gets it too.
-pub const LIGHT_SCRIPT: &str = concat!(include_str!("light.cmake"), include_str!("amx.cmake"));
+/// cmake includes it after `project`. It lies beside the tree, so that stock gets it too.
+pub const PROJECT_SCRIPT: &str =
+    concat!(include_str!("light.cmake"), include_str!("amx.cmake"), include_str!("windows.cmake"));
 
 pub fn arguments(options: &Options, commit: Option<&str>) -> Vec<String> {
     let fixed = [
@@ -72,8 +73,8 @@ impl<'a> Driver<'a> {
     pub fn configure(&mut self, arguments: &[String]) -> Result<()> {
         let output = self.folder.join("build");
         let script = self.folder.join("light.cmake");
-        if fs::read_to_string(&script).ok().as_deref() != Some(LIGHT_SCRIPT) {
-            store::write_atomic(&script, LIGHT_SCRIPT.as_bytes())?;
+        if fs::read_to_string(&script).ok().as_deref() != Some(PROJECT_SCRIPT) {
+            store::write_atomic(&script, PROJECT_SCRIPT.as_bytes())?;
         }
         // cmake caches a failed search for a compiler, and a kill can leave its cache half written.
         let configured = output.join("configured-with");

@@ -174,7 +174,7 @@ impl Options {
         let patched = plan.files(plan.fitted.len());
         let tree = Tree::new(&base, &patched, home)?;
         let arguments = cmake::arguments(self, self.base.commit(&base.root).as_deref());
-        let digest = sha256_hex(format!("{}{arguments:?}{}", tree.digest(), cmake::LIGHT_SCRIPT).as_bytes());
+        let digest = sha256_hex(format!("{}{arguments:?}{}", tree.digest(), cmake::PROJECT_SCRIPT).as_bytes());
         let build = Build { folder: self.folder(home), record: self.record(&plan, &patched, digest) };
         let (source, tree_record) = (build.tree(), build.folder.join(TREE_RECORD));
         let is_recorded = || Build::open(&build.folder).map(|done| done.is_some_and(|it| it.record == build.record));
@@ -213,6 +213,7 @@ impl Options {
             chat_page::provide(&mut driver, &build.folder, &self.cmake_args, home)?;
         }
         driver.compile(&wanted)?;
+        crate::toolkits::provide_runtime(self.backend, &build.bin())?;
         build.record.save(&record_path(&build.folder))?;
         Ok(build)
     }

@@ -22,9 +22,7 @@ pub const LICENCES: [(&str, &str); 2] = [
 ];
 
 pub fn cmake_arguments() -> Result<Vec<String>> {
-    // This gcc does not align the stack for AVX, yet spills with aligned moves. The assembler makes those unaligned.
-    // It also trusts a template to spare the registers that this file's copy spares, though the linker may take another copy.
-    const FLAGS: &str = "-Wa,-muse-unaligned-vector-move -fno-ipa-ra -D_WIN32_WINNT=0x0A00";
+    const WINDOWS_10: &str = "-D_WIN32_WINNT=0x0A00";
     let mut arguments = [
         "-DCMAKE_SYSTEM_NAME=Windows",
         "-DCMAKE_SYSTEM_PROCESSOR=x86_64",
@@ -37,7 +35,7 @@ pub fn cmake_arguments() -> Result<Vec<String>> {
     .to_vec();
     for (language, compiler, more) in [("C", CC, missing_definitions()?), ("CXX", CXX, String::new())] {
         arguments.push(format!("-DCMAKE_{language}_COMPILER={}", compiler.find()?.display()));
-        arguments.push(format!("-DCMAKE_{language}_FLAGS={FLAGS}{more}"));
+        arguments.push(format!("-DCMAKE_{language}_FLAGS={WINDOWS_10}{more}"));
     }
     Ok(arguments)
 }

@@ -94,7 +94,9 @@ impl Package<'_> {
             files.extend(of_compiler.into_iter().map(|(name, path)| (format!("bin/{name}"), path)));
             let licences = mingw::LICENCES.into_iter().filter(|(_, path)| Path::new(path).exists());
             files.extend(licences.map(|(owner, path)| (format!("licenses/{owner}/LICENSE"), path.into())));
-            texts.push(("run-server.ps1", include_str!("run-server.ps1").replace('\n', "\r\n")));
+            // Without a byte order mark, Windows PowerShell reads the path that the user fills in as ANSI.
+            let script = concat!('\u{feff}', include_str!("run-server.ps1"));
+            texts.push(("run-server.ps1", script.replace('\n', "\r\n")));
             ("llama-overlay.exe", of_system)
         } else {
             ("llama-overlay", shared_libraries(&bin, &in_bin)?)

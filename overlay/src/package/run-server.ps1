@@ -6,5 +6,5 @@ $Model = 'smollm2-360m'
 # $env:GGML_LF_ALL = '0'
 
 # Options after the quoted dashes go to llama-server, as in: -c 8192
-& "$PSScriptRoot\llama-overlay.exe" serve -m $Model '--' @args
+& "$PSScriptRoot\llama-overlay.exe" serve -m $Model.Trim().Trim('"') '--' @args
 if ($LASTEXITCODE) { Read-Host 'The server has stopped. Press Enter to close' }

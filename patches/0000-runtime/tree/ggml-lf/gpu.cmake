@@ -16,9 +16,11 @@ foreach (backend ggml-cuda ggml-hip)
         get_source_file_property(language "${GGML_LF_GPU_DIR}/../ggml-cuda.cu" TARGET_DIRECTORY ${backend} LANGUAGE)
         set_source_files_properties(${GGML_LF_GPU_SHARED} ${GGML_LF_GPU_PATHS} TARGET_DIRECTORY ${backend} PROPERTIES
             LANGUAGE ${language} INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}/ggml-lf")
-        # nvcc gives an unnamed namespace a name, and the host compiler then asks for declarations.
-        set_source_files_properties(${GGML_LF_GPU_SHARED} ${GGML_LF_GPU_PATHS} TARGET_DIRECTORY ${backend} PROPERTIES
-            COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wno-missing-declarations>")
+        # nvcc gives an unnamed namespace a name, and gcc then asks for declarations. MSVC would stop at this option.
+        if (NOT MSVC)
+            set_source_files_properties(${GGML_LF_GPU_SHARED} ${GGML_LF_GPU_PATHS} TARGET_DIRECTORY ${backend} PROPERTIES
+                COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wno-missing-declarations>")
+        endif()
         target_sources(${backend} PRIVATE ${GGML_LF_GPU_SHARED} ${GGML_LF_GPU_PATHS})
         target_link_libraries(${backend} PRIVATE ${CMAKE_DL_LIBS})
     endif()

@@ -1,0 +1,39 @@
+//! Both PowerShell scripts, in PowerShell 7.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::server::Server;
+use crate::support::*;
+use crate::wine::*;
+use crate::zip::{MODEL, OURS, prompt};
+
+#[test]
+#[ignore = "scripts/check-windows runs it"]
+fn the_zips_script_serves_the_model_that_is_filled_in() {
+    let script = fs::read_to_string(OURS.join("run-server.ps1")).unwrap();
+    assert!(script.starts_with('\u{feff}'), "Windows PowerShell would misread a path that is not ASCII");
+    // Explorer's "Copy as path" adds the quotes.
+    let filled_in = OURS.join("my server.ps1");
+    fs::write(&filled_in, script.replace("'smollm2-360m'", &format!("'\"{}\"'", *MODEL))).unwrap();
+    let server = Server::start(powershell(&filled_in));
+    assert!(server.complete(&prompt(), 8, json!({}))["content"].as_str().unwrap().contains("Paris"));
+}
+
+#[test]
+#[ignore = "scripts/check-windows runs it"]
+fn the_one_command_installs_only_what_is_missing_and_passes_its_arguments_on() {
+    let machine = StandIns::new(&["winget.exe", "cl.exe", "cmake.exe", "git.exe", "pip.exe", "cargo.exe"]);
+    let mut script = powershell(&checkout("scripts/serve.ps1"));
+    let answers = fs::File::open(write(machine.path("answers"), "y\r".repeat(2))).unwrap();
+    script
+        .args(["-m", "C:\\my modèls\\a.gguf", "--", "-c", "64"])
+        .env("WINEPATH", machine.in_wine(""))
+        .stdin(answers)
+        .ok();
+    let installed = machine.calls("winget");
+    assert_given(&installed, &["Ninja-build.Ninja"]);
+    assert_eq!(installed.matches("\n--id\n").count(), 1);
+    assert_given(&machine.calls("cargo"), &["--\nserve\n-m\nC:\\my modèls\\a.gguf\n--\n-c\n64"]);
+}

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use crate::support::*;
 
@@ -41,7 +41,7 @@ pub fn powershell(file: &Path) -> Command {
         .arg(given("WINE_POWERSHELL"));
     shell.args(["-NoProfile", "-ExecutionPolicy", "Bypass", "-File", &in_wine(file)]);
     // .NET needs the library that the other tests go without.
-    shell.env("WINEDLLOVERRIDES", "mshtml=");
+    shell.env("WINEDLLOVERRIDES", "mshtml=").stdin(Stdio::piped());
     shell
 }
 

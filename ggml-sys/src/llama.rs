@@ -42,7 +42,11 @@ impl Llama {
     /// # Safety
     /// `bin` holds a llama.cpp build, and `shim` is [`SHIM_SOURCE`] compiled for it.
     pub unsafe fn load(bin: &Path, shim: &Path) -> Result<Self> {
-        let cannot_load = |error: libloading::Error| format!("cannot load libllama from {}: {error}", bin.display());
+        let cannot_load = |error: libloading::Error| {
+            // On Windows the error names only the call, and its source has the cause.
+            let cause = std::error::Error::source(&error).unwrap_or(&error);
+            format!("cannot load libllama from {}: {cause}", bin.display())
+        };
         // SAFETY: the caller vouches for both libraries, and the types are those of the headers and of shim.c.
         unsafe {
             let api =

@@ -33,11 +33,13 @@ fn random_shape(random: &mut Rng, kind: WeightType) -> (usize, usize) {
 #[test]
 fn whole_number_inputs_give_the_exact_product() {
     let mut random = Rng::with_seed(1);
-    for (round, kind) in WeightType::ALL.into_iter().cycle().take(20 * TYPES).enumerate() {
+    for (round, kind) in WeightType::ALL.into_iter().cycle().take(25 * TYPES).enumerate() {
         let (rows, columns) = random_shape(&mut random, kind);
         let tokens = match () {
             _ if round < TYPES => 515,
             _ if round < 9 * TYPES => 1 + round / TYPES % 2,
+            // Around the counts at which the kernel changes.
+            _ if round < 14 * TYPES => [3, 8, 9, 16, 17][round / TYPES - 9],
             _ => random.usize(1..70),
         };
         // Each block reaches 127 in a pair of its own and no other pair passes it, so every scale is a power of two.
@@ -124,11 +126,12 @@ fn a_token_has_the_same_bits_in_any_batch_group_layout_thread_count_and_instruct
         let input = random_values(&mut random, tokens * columns);
         let repacked = weights.interleaved(Ggml::stock()).unwrap_or(weights.clone());
         let batch = ours(sets[round % sets.len()], &[&other, &repacked, &other], &input, [2, 3, 16][round % 3], 1);
-        for token in [0, random.usize(..tokens), tokens - 1] {
-            let pair = ours(sets[0], &[&repacked], &input[..2 * columns], 1, 1);
+        let picks = [0, random.usize(..tokens), tokens - 1];
+        for (token, &set) in picks.into_iter().flat_map(|token| sets.iter().map(move |set| (token, set))) {
+            let pair = ours(set, &[&repacked], &input[..2 * columns], 1, 1);
             assert!(pair[0].iter().zip(&batch[1]).all(|(a, b)| a.to_bits() == b.to_bits()), "two tokens of {kind:?}");
             for (alone, together) in [(&weights, &batch[1]), (&repacked, &batch[1]), (&other, &batch[2])] {
-                let found = &ours(sets[0], &[alone], &input[token * columns..][..columns], 1, 1)[0];
+                let found = &ours(set, &[alone], &input[token * columns..][..columns], 1, 1)[0];
                 assert!(
                     found.iter().zip(&together[token * alone.rows..]).all(|(a, b)| a.to_bits() == b.to_bits()),
                     "{kind:?}"

@@ -17,17 +17,64 @@ pub struct Codebook {
     offset: i32,
     /// u64 keeps the entries aligned.
     table: OnceLock<Box<[u64]>>,
+    #[cfg(target_arch = "x86_64")]
+    packed: OnceLock<Box<Packed>>,
+}
+
+/// An IQ2 or IQ3 codebook as tables of bytes. Its weights have so few magnitudes that half an entry fits a byte.
+#[cfg(target_arch = "x86_64")]
+#[repr(C, align(64))]
+pub struct Packed {
+    /// Each weight is the rank of its magnitude: in 3 bits for entries of four, and in 2 for entries of eight.
+    pub halves: [[u8; 1024]; 2],
+    /// For the first three weights of a half, the magnitude plus [`Self::ZERO_CODE`], by the half's low six bits.
+    pub codes: [[u8; 64]; 3],
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Packed {
+    /// Magnitudes reach 62, so with either sign their codes are unsigned.
+    pub const ZERO_CODE: u8 = 64;
+
+    fn new(weights: &[u8], width: usize) -> Self {
+        let ranked = Vec::from_iter(weights.iter().copied().collect::<std::collections::BTreeSet<_>>());
+        let bits = if width == 4 { 3 } else { 2 };
+        let mut halves = [[0; 1024]; 2];
+        for (at, weight) in weights.iter().enumerate() {
+            let (half, field) = (at / (width / 2), at % (width / 2));
+            halves[half % 2][half / 2] |= (ranked.partition_point(|it| it < weight) as u8) << (bits * field);
+        }
+        let code = |rank: usize| ranked.get(rank % (1 << bits)).map_or(0, |it| it + Self::ZERO_CODE);
+        Self { halves, codes: [0, 1, 2].map(|field| std::array::from_fn(|half| code(half >> (bits * field)))) }
+    }
 }
 
 impl Codebook {
     pub const fn new(entries: usize, width: usize, offset: i32, write_probe: fn(usize, &mut [u8])) -> Self {
-        Self { entries, width, write_probe, offset, table: OnceLock::new() }
+        Self {
+            entries,
+            width,
+            write_probe,
+            offset,
+            table: OnceLock::new(),
+            #[cfg(target_arch = "x86_64")]
+            packed: OnceLock::new(),
+        }
     }
 
     /// # Panics
     /// Before [`learn_codebooks`].
     pub fn table(&self) -> *const u8 {
         self.table.get().expect("the codebooks are learned before a kernel runs").as_ptr().cast()
+    }
+
+    /// # Panics
+    /// Before [`learn_codebooks`], or for more than 1024 entries.
+    #[cfg(target_arch = "x86_64")]
+    pub fn packed(&self) -> &Packed {
+        // SAFETY: the table has a byte for each weight.
+        let weights = || unsafe { std::slice::from_raw_parts(self.table(), self.entries * self.width) };
+        self.packed.get_or_init(|| Box::new(Packed::new(weights(), self.width)))
     }
 
     fn learn(&self, kind: WeightType, dequantize: Dequantize<'_>) -> Box<[u64]> {

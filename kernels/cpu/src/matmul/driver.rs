@@ -104,6 +104,11 @@ pub unsafe fn run(isa: Isa, members: &[Member], input: &Input, team: &Team<'_>) 
             input_rows,
             output_rows,
         };
+        #[cfg(target_arch = "x86_64")]
+        if let Some(multiply) = super::rowwise::kernel(isa, member.kind, pass.count) {
+            multiply(&panel);
+            continue;
+        }
         match member.kind.kernel() {
             Kernel::Floats(element) => floats::multiply(isa, element, &panel),
             #[cfg(target_arch = "x86_64")]

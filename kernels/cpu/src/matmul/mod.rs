@@ -5,7 +5,7 @@
 //! 3. The weights' file in `formats` unpacks 8 rows at a time. For one or two tokens, `direct` multiplies them in registers.
 //!    For more they go into a `tile` of 16 rows, and one of the `schemes` multiplies that by each token in turn,
 //!    or `amx` by 16 at once.
-//!    Weights that are `floats` have a kernel of their own.
+//!    Weights that are `floats` have a kernel of their own, and so have a few tokens of the IQ2 and IQ3 types (`rowwise`).
 //!
 //! Integer sums are exact and floats are added in one fixed order, so a token's bits depend on neither the batch, the
 //! threads, the weights' layout nor the instruction set.
@@ -19,6 +19,8 @@ mod floats;
 pub(crate) mod formats;
 mod input;
 mod routing;
+#[cfg(target_arch = "x86_64")]
+mod rowwise;
 mod schedule;
 mod schemes;
 mod tile;

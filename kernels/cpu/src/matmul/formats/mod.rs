@@ -137,7 +137,7 @@ impl Source {
 
     /// The f16 that the 16 bytes at `offset` start with.
     #[inline(always)]
-    unsafe fn f16_at(&self, offset: usize) -> Floats {
+    pub unsafe fn f16_at(&self, offset: usize) -> Floats {
         self.words(offset)[0].halves()[0]
     }
 

@@ -21,7 +21,9 @@ fn tool_on(machine: &StandIns, args: &[&str]) -> Command {
     for name in ["CC", "CXX", "CUDACXX", "CUDA_HOME", "CUDA_PATH", "HIP_PLATFORM", "HIP_DEVICE_LIB_PATH", "ROCM_PATH"] {
         tool.env_remove(name);
     }
-    tool.args(["--base", &in_wine(&lf_oracle::base())].iter().filter(|_| args[0] == "build"));
+    if args[0] == "build" {
+        tool.args(["--base", &in_wine(lf_oracle::base())]);
+    }
     tool
 }
 

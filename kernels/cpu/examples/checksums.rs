@@ -127,11 +127,11 @@ fn delta_net(isa: Isa, random: &mut Rng, sum: &mut DefaultHasher) {
 }
 
 fn main() {
-    // No ggml is at hand, and any codebook of small entries shows a difference.
+    // No ggml is at hand, and any codebook of small entries shows a difference. With at most four magnitudes it is packed.
     lf_kernels::learn_codebooks(&|_, block, values| {
         let mut random =
             Rng::with_seed(block.iter().fold(0, |seed: u64, byte| seed.wrapping_mul(31) ^ u64::from(*byte)));
-        values.fill_with(|| random.u8(1..8).into());
+        values.fill_with(|| (2 * random.u8(..4) + 1).into());
     });
     for isa in Isa::present() {
         let print = |name: String, run: &dyn Fn(&mut Rng, &mut DefaultHasher)| {

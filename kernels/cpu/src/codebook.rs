@@ -18,7 +18,7 @@ pub struct Codebook {
     /// u64 keeps the entries aligned.
     table: OnceLock<Box<[u64]>>,
     #[cfg(target_arch = "x86_64")]
-    packed: OnceLock<Box<Packed>>,
+    packed: OnceLock<Option<Box<Packed>>>,
 }
 
 /// An IQ2 or IQ3 codebook as tables of bytes. Its weights have so few magnitudes that half an entry fits a byte.
@@ -36,16 +36,19 @@ impl Packed {
     /// Magnitudes reach 62, so with either sign their codes are unsigned.
     pub const ZERO_CODE: u8 = 64;
 
-    fn new(weights: &[u8], width: usize) -> Self {
+    fn new(weights: &[u8], width: usize) -> Option<Self> {
         let ranked = Vec::from_iter(weights.iter().copied().collect::<std::collections::BTreeSet<_>>());
         let bits = if width == 4 { 3 } else { 2 };
+        if ranked.len() > 1 << bits || *ranked.last()? > Self::ZERO_CODE {
+            return None;
+        }
         let mut halves = [[0; 1024]; 2];
         for (at, weight) in weights.iter().enumerate() {
             let (half, field) = (at / (width / 2), at % (width / 2));
             halves[half % 2][half / 2] |= (ranked.partition_point(|it| it < weight) as u8) << (bits * field);
         }
         let code = |rank: usize| ranked.get(rank % (1 << bits)).map_or(0, |it| it + Self::ZERO_CODE);
-        Self { halves, codes: [0, 1, 2].map(|field| std::array::from_fn(|half| code(half >> (bits * field)))) }
+        Some(Self { halves, codes: [0, 1, 2].map(|field| std::array::from_fn(|half| code(half >> (bits * field)))) })
     }
 }
 
@@ -68,13 +71,15 @@ impl Codebook {
         self.table.get().expect("the codebooks are learned before a kernel runs").as_ptr().cast()
     }
 
+    /// `None` for a base whose magnitudes are too many or too large.
+    ///
     /// # Panics
     /// Before [`learn_codebooks`], or for more than 1024 entries.
     #[cfg(target_arch = "x86_64")]
-    pub fn packed(&self) -> &Packed {
+    pub fn packed(&self) -> Option<&Packed> {
         // SAFETY: the table has a byte for each weight.
         let weights = || unsafe { std::slice::from_raw_parts(self.table(), self.entries * self.width) };
-        self.packed.get_or_init(|| Box::new(Packed::new(weights(), self.width)))
+        self.packed.get_or_init(|| Packed::new(weights(), self.width).map(Box::new)).as_deref()
     }
 
     fn learn(&self, kind: WeightType, dequantize: Dequantize<'_>) -> Box<[u64]> {
@@ -101,4 +106,12 @@ pub fn learn_codebooks(dequantize: Dequantize<'_>) {
             codebook.table.get_or_init(|| codebook.learn(kind, dequantize));
         }
     }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_codebook_that_does_not_fit_bytes_is_not_packed() {
+    let is_packed = |weights: [u8; 8], width: usize| Packed::new(&weights, width).is_some();
+    assert!(is_packed([1, 2, 3, 4, 1, 1, 1, 1], 8) && is_packed([1, 2, 3, 4, 5, 6, 7, 62], 4));
+    assert!(!is_packed([1, 2, 3, 4, 5, 1, 1, 1], 8) && !is_packed([65; 8], 4));
 }

@@ -23,6 +23,7 @@ use super::WeightType;
 use super::driver::Panel;
 use super::tile::COLUMNS;
 use crate::Isa;
+use crate::codebook::Codebook;
 use crate::simd::{each, unrolled};
 use crate::words::{Floats, Words};
 
@@ -34,6 +35,7 @@ const ROOM: usize = 16;
 /// The kernel for a panel of this many `tokens`, if there is one and this CPU can run it.
 pub fn kernel(isa: Isa, kind: WeightType, tokens: usize) -> Option<Kernel> {
     fn of<B: Block>(tokens: usize) -> Option<Kernel> {
+        B::KIND.codebook()?.packed()?;
         match tokens {
             1 => Some(multiply::<B, 1>),
             2 => Some(multiply::<B, 2>),
@@ -58,7 +60,7 @@ unsafe fn multiply<B: Block, const T: usize>(panel: &Panel<'_>) {
     const { assert!(B::MOST_TOKENS <= ROOM) };
     let (block_bytes, tiles) = (B::KIND.block().1, panel.columns / COLUMNS);
     let tokens = if T < ROOM { T } else { panel.input_rows.len().min(ROOM) };
-    let codebook = B::KIND.codebook().expect("these types have one").packed();
+    let codebook = B::KIND.codebook().and_then(Codebook::packed).expect("`kernel` has seen it");
     let mut upcoming = panel.upcoming(panel.rows.len().div_ceil(8) * tiles * 4 * B::PREFETCHES);
     let mut inputs = [MaybeUninit::<Inputs>::uninit(); T];
     let mut pairs = [[MaybeUninit::<__m512i>::uninit(); 4]; T];

@@ -178,7 +178,13 @@ fn a_package_holds_its_licences_and_serves_from_anywhere() {
             .join(file)
             .is_file())
     );
-    let server = Server::of(&folder.path().join("bin"), &model("smollm2-135m"), &[], &[]);
+    let with_no_compiler = |args: &[&str]| {
+        let mut tool = command(folder.path().join("llama-overlay"));
+        tool.args(args).env("PATH", "").env("LLAMA_OVERLAY_HOME", folder.path().join("home")).current_dir("/");
+        tool
+    };
+    assert!(with_no_compiler(&["doctor"]).ok().contains("the package's server"));
+    let server = Server::start(with_no_compiler(&["serve", "-m", &model("smollm2-135m"), "--"]));
     assert!(server.complete("The capital of France is", 4, json!({}))["content"].as_str().unwrap().contains("Paris"));
 }
 

@@ -38,6 +38,10 @@ const CLASSES: [Class; 3] = [
     Class { name: "prefill", fewest_tokens: PREFILL_ROWS, timed: [128, 256], clear_lead: 1.3 },
 ];
 
+/// The least such lead for F32 weights. In a quantized model they are routers and gates, too small for stock's speed to
+/// repay the loss of the same answer.
+const F32_LEAD: f64 = 2.0;
+
 /// How many times as fast an older form must be than the newest. A smaller lead is mostly noise.
 const OLDER_FORMS_LEAD: f64 = 1.1;
 
@@ -52,9 +56,10 @@ struct Verdict {
 }
 
 impl Verdict {
-    fn winner(&self, class: &Class) -> Option<Isa> {
+    fn winner(&self, kind: WeightType, class: &Class) -> Option<Isa> {
+        let lead = if kind == WeightType::F32 { class.clear_lead.max(F32_LEAD) } else { class.clear_lead };
         let times = || Isa::present().filter_map(|isa| Some((isa, *self.correct.get(isa.name())?)));
-        let least = times().map(|(_, time)| time).reduce(f64::min).filter(|it| *it <= class.clear_lead * self.stock)?;
+        let least = times().map(|(_, time)| time).reduce(f64::min).filter(|it| *it <= lead * self.stock)?;
         times().filter(|(_, time)| *time <= OLDER_FORMS_LEAD * least).last().map(|(isa, _)| isa)
     }
 }
@@ -87,7 +92,7 @@ fn winners(cpu: Cpu, kind: WeightType) -> [Option<Isa>; CLASSES.len()] {
             // Where every form is wrong, the base has changed this one type.
             Isa::choose(form).filter(|_| !verdict.correct.is_empty()).into_iter().for_each(distrust);
         }
-        verdict.winner(class)
+        verdict.winner(kind, class)
     })
 }
 
@@ -109,7 +114,7 @@ fn check(cpu: Cpu, kind: WeightType, class: &Class) -> Verdict {
                 *least = least.min(contest.time_ours(*isa));
             }
             verdict.stock = verdict.stock.min(contest.time_stock());
-            if round >= 3 && verdict.winner(class) == forms.last().copied() {
+            if round >= 3 && verdict.winner(kind, class) == forms.last().copied() {
                 break;
             }
         }
@@ -135,9 +140,10 @@ mod tests {
         let timed =
             |ours: f64| Verdict { correct: [(form.name().into(), ours)].into(), wrong: [].into(), stock: 100.0 };
         assert_eq!(
-            [timed(50.0), timed(125.0), timed(140.0)].map(|verdict| verdict.winner(&CLASSES[2])),
+            [timed(50.0), timed(125.0), timed(140.0)].map(|verdict| verdict.winner(WeightType::Q4_K, &CLASSES[2])),
             [Some(form), Some(form), None]
         );
-        assert_eq!(Verdict { stock: 100.0, ..Verdict::default() }.winner(&CLASSES[2]), None);
+        assert_eq!([140.0, 210.0].map(|ours| timed(ours).winner(WeightType::F32, &CLASSES[2])), [Some(form), None]);
+        assert_eq!(Verdict { stock: 100.0, ..Verdict::default() }.winner(WeightType::Q4_K, &CLASSES[2]), None);
     }
 }

@@ -333,7 +333,7 @@ impl Running {
 
     /// Lets it end normally, so that it writes its counters.
     pub fn stop(self) -> Result<(String, Traces)> {
-        os::interrupt(&self.child);
+        os::interrupt(&self.child).map_err(|error| self.failure(format!("it cannot be told to stop: {error}")))?;
         self.finish()
     }
 

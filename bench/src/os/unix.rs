@@ -1,6 +1,7 @@
 //! What the bench asks of Linux beyond Rust's portable library.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 use std::process::{Child, Command};
 
@@ -22,9 +23,10 @@ pub fn library_arguments(library: &Path, build: &Build) -> Vec<OsString> {
 }
 
 /// Ends a child that has not been waited for, as Ctrl-C does.
-pub fn interrupt(child: &Child) {
+pub fn interrupt(child: &Child) -> io::Result<()> {
     // SAFETY: it touches no memory, and the id stays the child's until it is waited for.
-    unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGINT) };
+    let is_sent = unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGINT) == 0 };
+    if is_sent { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// The most memory that a running process has held.

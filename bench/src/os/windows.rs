@@ -1,6 +1,7 @@
 //! What the bench asks of Windows beyond Rust's portable library.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::windows::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
@@ -22,9 +23,11 @@ pub fn allow_interrupt(command: &mut Command) -> &mut Command {
 }
 
 /// Ends a child that has not been waited for, as Ctrl-Break does. Its libraries still write their counters.
-pub fn interrupt(child: &Child) {
+/// It fails where the tool has no console.
+pub fn interrupt(child: &Child) -> io::Result<()> {
     // SAFETY: it touches no memory, and the child leads a group of its own.
-    unsafe { GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, child.id()) };
+    let is_sent = unsafe { GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, child.id()) != 0 };
+    if is_sent { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// The most memory that a running process has held.

@@ -127,10 +127,11 @@ fn a_token_has_the_same_bits_in_any_batch_group_layout_thread_count_and_instruct
         let repacked = weights.interleaved(Ggml::stock()).unwrap_or(weights.clone());
         let batch = ours(sets[round % sets.len()], &[&other, &repacked, &other], &input, [2, 3, 16][round % 3], 1);
         let picks = [0, random.usize(..tokens), tokens - 1];
-        for (token, &set) in picks.into_iter().flat_map(|token| sets.iter().map(move |set| (token, set))) {
+        for &set in &sets {
             let pair = ours(set, &[&repacked], &input[..2 * columns], 1, 1);
             assert!(pair[0].iter().zip(&batch[1]).all(|(a, b)| a.to_bits() == b.to_bits()), "two tokens of {kind:?}");
-            for (alone, together) in [(&weights, &batch[1]), (&repacked, &batch[1]), (&other, &batch[2])] {
+            let members = [(&weights, &batch[1]), (&repacked, &batch[1]), (&other, &batch[2])];
+            for (token, (alone, together)) in picks.into_iter().flat_map(|token| members.map(|it| (token, it))) {
                 let found = &ours(set, &[alone], &input[token * columns..][..columns], 1, 1)[0];
                 assert!(
                     found.iter().zip(&together[token * alone.rows..]).all(|(a, b)| a.to_bits() == b.to_bits()),

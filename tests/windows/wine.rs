@@ -73,8 +73,7 @@ impl StandIns {
     }
 
     pub fn write(&self, file: &str, content: impl AsRef<[u8]>) {
-        fs::create_dir_all(self.path(file).parent().unwrap()).unwrap();
-        fs::write(self.path(file), content).unwrap();
+        write(self.path(file), content);
     }
 
     /// The arguments and variables that `program` has been given, one to a line.

@@ -127,11 +127,14 @@ fn delta_net(isa: Isa, random: &mut Rng, sum: &mut DefaultHasher) {
 }
 
 fn main() {
-    // No ggml is at hand, and any codebook of small entries shows a difference. With at most four magnitudes it is packed.
-    lf_kernels::learn_codebooks(&|_, block, values| {
+    // No ggml is at hand, and any codebook of small entries shows a difference.
+    lf_kernels::learn_codebooks(&|id, block, values| {
+        // As many as a packed codebook has room for.
+        let is_iq3 = matches!(WeightType::from_id(id), Some(WeightType::IQ3_XXS | WeightType::IQ3_S));
+        let magnitudes = if is_iq3 { 8 } else { 4 };
         let mut random =
             Rng::with_seed(block.iter().fold(0, |seed: u64, byte| seed.wrapping_mul(31) ^ u64::from(*byte)));
-        values.fill_with(|| (2 * random.u8(..4) + 1).into());
+        values.fill_with(|| (2 * random.u8(..magnitudes) + 1).into());
     });
     for isa in Isa::present() {
         let print = |name: String, run: &dyn Fn(&mut Rng, &mut DefaultHasher)| {

@@ -266,7 +266,7 @@ impl Entry {
 }
 
 impl WeightType {
-    fn entry(self) -> &'static Entry {
+    const fn entry(self) -> &'static Entry {
         &TABLE[self as usize]
     }
 
@@ -275,7 +275,7 @@ impl WeightType {
     }
 
     /// The weights in a block, and its bytes.
-    pub fn block(self) -> (usize, usize) {
+    pub const fn block(self) -> (usize, usize) {
         self.entry().block
     }
 

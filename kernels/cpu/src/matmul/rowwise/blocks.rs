@@ -12,7 +12,7 @@ pub trait Block {
     /// What the block's f16 is multiplied by.
     const FACTOR: f32;
     /// One for each cache line of two blocks.
-    const PREFETCHES: usize;
+    const PREFETCHES: usize = (2 * Self::KIND.block().1).div_ceil(64);
     /// For more tokens, unpacking into a tile is faster.
     const MOST_TOKENS: usize;
 
@@ -29,7 +29,6 @@ pub struct Iq3S;
 impl Block for Iq2Xxs {
     const KIND: WeightType = WeightType::IQ2_XXS;
     const FACTOR: f32 = 0.125;
-    const PREFETCHES: usize = 3;
     const MOST_TOKENS: usize = 8;
 
     #[inline(always)]
@@ -44,7 +43,6 @@ impl Block for Iq2Xxs {
 impl Block for Iq3Xxs {
     const KIND: WeightType = WeightType::IQ3_XXS;
     const FACTOR: f32 = 0.25;
-    const PREFETCHES: usize = 4;
     const MOST_TOKENS: usize = 16;
 
     #[inline(always)]
@@ -67,7 +65,6 @@ unsafe fn with_tails(magnitudes: [__m512i; 4], tails: __m512i) -> Weights {
 impl Block for Iq2Xs {
     const KIND: WeightType = WeightType::IQ2_XS;
     const FACTOR: f32 = 0.125;
-    const PREFETCHES: usize = 3;
     const MOST_TOKENS: usize = 8;
 
     #[inline(always)]
@@ -88,7 +85,6 @@ impl Block for Iq2Xs {
 impl Block for Iq2S {
     const KIND: WeightType = WeightType::IQ2_S;
     const FACTOR: f32 = 0.125;
-    const PREFETCHES: usize = 3;
     const MOST_TOKENS: usize = 8;
 
     #[inline(always)]
@@ -110,7 +106,6 @@ impl Block for Iq2S {
 impl Block for Iq3S {
     const KIND: WeightType = WeightType::IQ3_S;
     const FACTOR: f32 = 1.0;
-    const PREFETCHES: usize = 4;
     const MOST_TOKENS: usize = 16;
 
     #[inline(always)]

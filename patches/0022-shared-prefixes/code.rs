@@ -24,6 +24,7 @@ pub struct Claim {
     needed: usize,
     is_generating: bool,
     is_resident: bool,
+    waits_for_prefix: bool,
     /// The answer is written here.
     runs: bool,
 }
@@ -109,8 +110,12 @@ extern "C" fn ggml_lf_share_stays_resident(length: usize, common: usize) -> bool
 unsafe extern "C" fn ggml_lf_share_room(free: usize, has_idle: bool, claims: *mut Claim, count: usize) -> RoomStep {
     // SAFETY: as above.
     let claims = unsafe { std::slice::from_raw_parts_mut(claims, count) };
-    let request =
-        |it: &Claim| room::Request { needed: it.needed, is_generating: it.is_generating, is_resident: it.is_resident };
+    let request = |it: &Claim| room::Request {
+        needed: it.needed,
+        is_generating: it.is_generating,
+        is_resident: it.is_resident,
+        waits_for_prefix: it.waits_for_prefix,
+    };
     match room::next_step(free, has_idle, &claims.iter().map(request).collect::<Vec<_>>()) {
         room::Step::EvictIdle => RoomStep { action: RoomAction::EvictIdle, value: 0 },
         room::Step::SwapOut(claim) => {

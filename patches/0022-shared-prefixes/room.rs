@@ -10,6 +10,8 @@ pub struct Request {
     pub is_generating: bool,
     /// Whether it has cells that could be swapped out.
     pub is_resident: bool,
+    /// Such a request does not run, but it may hold cells that the one that it waits for needs.
+    pub waits_for_prefix: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,10 +24,14 @@ pub enum Step {
     Run { runs: Vec<bool>, spare: usize },
 }
 
-/// `requests` are in the order of their claim.
+/// `requests` are in the order of their claim, with those that wait for a prefix last.
 pub fn next_step(free: usize, has_idle: bool, requests: &[Request]) -> Step {
     let (mut spare, mut runs) = (free, Vec::new());
     for (at, request) in requests.iter().enumerate() {
+        if request.waits_for_prefix {
+            runs.push(false);
+            continue;
+        }
         let headroom = if at == 0 || request.is_generating { 0 } else { HEADROOM };
         let fits = request.needed + headroom <= spare;
         if !fits && has_idle {
@@ -49,10 +55,18 @@ mod tests {
 
     #[test]
     fn idle_slots_go_before_anyone_waits_and_a_small_request_passes_a_large_one() {
-        let prompt = |needed| Request { needed, is_generating: false, is_resident: false };
+        let prompt = |needed| Request { needed, is_generating: false, is_resident: false, waits_for_prefix: false };
         let requests = [prompt(600), prompt(600), prompt(50)];
         assert_eq!(next_step(1024, true, &requests), Step::EvictIdle);
         assert_eq!(next_step(1024, false, &requests), Step::Run { runs: vec![true, false, true], spare: 374 });
+    }
+
+    #[test]
+    fn a_request_that_waits_for_a_prefix_gives_its_cells_to_the_reader() {
+        let reader = Request { needed: 700, is_generating: false, is_resident: false, waits_for_prefix: false };
+        let waiter = Request { is_resident: true, waits_for_prefix: true, ..reader };
+        assert_eq!(next_step(400, false, &[reader, waiter]), Step::SwapOut(1));
+        assert_eq!(next_step(2000, true, &[reader, waiter]), Step::Run { runs: vec![true, false], spare: 1300 });
     }
 
     proptest! {
@@ -71,6 +85,7 @@ mod tests {
                     needed: prompt.max(length + 1) - if is_resident { length } else { 0 },
                     is_generating: is_resident && length >= prompt,
                     is_resident,
+                    waits_for_prefix: false,
                 };
                 match next_step(CELLS - used, false, &open.iter().map(request).collect::<Vec<_>>()) {
                     Step::EvictIdle => prop_assert!(false),

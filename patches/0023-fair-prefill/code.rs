@@ -1,6 +1,7 @@
 //! Fair prefill: while several clients are served, prompts are read in pieces of a measured length.
 
 mod pacer;
+mod turns;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -65,4 +66,11 @@ unsafe extern "C" fn ggml_lf_fair_share_out(
     let shares = pacer().share_out(&prompts, Replies { rows, newest, newest_seconds });
     readings.iter_mut().zip(shares).for_each(|(reading, share)| reading.share = share);
     STATE.ran();
+}
+
+/// The index of the request whose batch is next, or 0 if there is none.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_fair_next_turn(waited: *const f64, count: usize) -> usize {
+    // SAFETY: the header passes a vector's data and size.
+    turns::next_turn(unsafe { crate::sequences::slice(waited, count) }).unwrap_or(0)
 }

@@ -32,7 +32,10 @@ fn describe(path: &Path) -> io::Result<String> {
 /// The switches of the patches that compute. Setting one to its default can turn a GPU kernel on, so that counts too.
 fn arithmetic() -> String {
     let computes = |devices: &[Device]| devices != [Device::Host];
-    let patches = REGISTRY.patches.iter().filter(|patch| computes(patch.devices) && patch.id != crate::p0021::PATCH.id);
+    // Without these, the base may compute a state from the wrong cells.
+    let safeguards = [crate::p0020::PATCH.id, crate::p0025::PATCH.id, crate::p0030::PATCH.id];
+    let patches = REGISTRY.patches.iter().filter(|patch| computes(patch.devices) || safeguards.contains(&patch.id));
+    let patches = patches.filter(|patch| patch.id != crate::p0021::PATCH.id);
     let switches = patches.flat_map(|patch| patch.switches);
     let mark = |switch| if settings().is_set(switch) { "!" } else { "" };
     switches.map(|switch| format!("{}{}", settings().value(switch), mark(switch))).collect::<Vec<_>>().join(",")

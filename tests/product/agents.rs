@@ -1,20 +1,14 @@
 //! Several clients on one server: shared prefixes, a full context and fair prefill.
 
-use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::drafts::IMAGES;
+use crate::support::scratch;
 use crate::support::server::*;
 use crate::support::synthetic::{adapters, dense, hybrid, projector, windowed};
-use crate::support::*;
 
 fn models() -> [&'static str; 3] {
     [dense(), windowed(), hybrid()]
-}
-
-/// The reply that a request gets alone, with nothing cached.
-fn alone(plain: &Server, body: &Value) -> Value {
-    answer(&plain.post("/completion", &merged(body.clone(), json!({"cache_prompt": false, "id_slot": -1}))))
 }
 
 /// Sends the prompts in one request, so that they start together.
@@ -90,6 +84,44 @@ fn requests_that_do_not_fit_together_take_turns() {
 }
 
 #[test]
+fn a_prompt_that_waits_for_a_prefix_gives_up_the_cells_that_the_reader_needs() {
+    let server = Server::patched(dense(), &["-c", "1024", "-np", "2", "-kvu", "--cache-ram", "0"], &[]);
+    server.post("/completion", &merged(request(&tokens(1, 600), 1), json!({"id_slot": 1})));
+    let prompts = [2, 3].map(|agent| [tokens(0, 700), tokens(agent, 10)].concat());
+    assert_eq!(at_once(&server, &prompts, 4).iter().map(tokens_read).collect::<Vec<_>>(), [710, 10]);
+}
+
+#[test]
+fn several_choices_for_a_prompt_that_fills_the_windows_cache_are_each_the_lone_reply() {
+    let [server, plain] = [&[][..], &PLAIN_SERVING].map(|env| Server::patched(windowed(), &[], env));
+    let body = merged(request(&tokens(1, 1500), 40), json!({"n_cmpl": 3}));
+    let choices: Vec<_> = server.post("/completion", &body).as_array().unwrap().iter().map(answer).collect();
+    assert!(choices == [(); 3].map(|()| alone(&plain, &body)));
+}
+
+#[test]
+fn a_state_that_is_loaded_right_after_several_choices_is_not_overwritten_by_their_prompt() {
+    let server = Server::patched(dense(), &["-c", "3072", "-np", "3"], &[]);
+    let ask = |slot: &Value| server.post("/completion", &merged(request(&tokens(1, 110), 5), json!({"id_slot": slot})));
+    let first = ask(&json!(2));
+    // With one token each, no batch follows the copy of the prompt to the second choice's slot.
+    let choices = server.post("/completion", &merged(request(&tokens(2, 200), 1), json!({"n_cmpl": 2})));
+    let again = ask(&choices[1]["id_slot"]);
+    assert!(tokens_read(&again) == 1 && answer(&again) == answer(&first));
+}
+
+#[test]
+fn a_request_with_another_adapter_does_not_wait_for_a_stream_to_end() {
+    let folder = scratch();
+    let [adapter, _] = adapters(dense(), folder.path());
+    let server = Server::patched(dense(), &["-c", "8192", "--lora", &adapter, "--spec-type", "none"], &[]);
+    let mut stream = server.stream("/completion", &merged(request(&tokens(1, 10), 8000), json!({"id_slot": 0})));
+    stream.next();
+    server.post("/completion", &merged(request(&tokens(2, 10), 4), json!({"lora": []})));
+    assert_eq!(serde_json::from_str::<Value>(&server.get("/slots")).unwrap()[0]["is_processing"], true);
+}
+
+#[test]
 fn an_image_is_shared_only_with_a_prompt_that_has_the_same_one() {
     let [server, plain] =
         [&[][..], &PLAIN_SERVING].map(|env| Server::patched(dense(), &["--mmproj", projector()], env));
@@ -128,67 +160,5 @@ fn a_short_question_is_answered_while_a_long_prompt_is_read_and_neither_reply_ch
         let log = server.stop().log;
         let ended: Vec<_> = log.lines().filter_map(|line| line.split_once("stop processing: n_tokens = ")).collect();
         assert!(log.contains("made way for another request") && ended[1].1.starts_with("13,"), "{log}");
-    }
-}
-
-/// One client's requests: turns of a conversation on one of two system prompts, with edits, repeats and hang-ups.
-fn converse(server: &Server, seed: u64) -> Vec<(Value, Value)> {
-    let (mut random, mut checked) = (Rng::with_seed(seed), Vec::new());
-    let mut prompt = tokens(random.u64(..2), [40, 280, 330][random.usize(..3)]);
-    let adapter = [json!([]), json!([]), json!([{"id": 0, "scale": 1.0}]), json!([{"id": 1, "scale": 0.5}])];
-    let adapter = &adapter[random.usize(..4)];
-    for _ in 0..4 {
-        match random.u8(..5) {
-            0 => prompt.truncate(prompt.len() - random.usize(..prompt.len().min(40))),
-            1 => {}
-            _ => prompt.extend(tokens(random.u64(..3), random.usize(1..70))),
-        }
-        let slot = if random.u8(..6) == 0 { random.i32(0..4) } else { -1 };
-        let body = merged(request(&prompt, random.usize(1..40)), json!({"lora": adapter, "id_slot": slot}));
-        if random.u8(..5) == 0 {
-            server
-                .stream("/completion", &merged(body, json!({"n_predict": 200, "return_progress": true})))
-                .nth(random.usize(..6));
-            continue;
-        }
-        let reply = server.post("/completion", &body);
-        if random.bool() {
-            prompt = next_turn(&prompt, &reply, &[]);
-        }
-        checked.push((body, answer(&reply)));
-    }
-    checked
-}
-
-/// `LF_SEEDS=N` tries more.
-#[test]
-fn whatever_the_other_clients_do_each_reply_is_the_lone_one() {
-    let seeds: u64 = std::env::var("LF_SEEDS").map_or(3, |count| count.parse().unwrap());
-    for model in models() {
-        let folder = scratch();
-        let [first, second] = adapters(model, folder.path());
-        let loaded = ["--lora", &format!("{first},{second}")];
-        let plain = Server::patched(model, &[&loaded[..], &["-np", "1"]].concat(), &PLAIN_SERVING);
-        let store = folder.path().join("store");
-        let env = [&EAGER_DRAFTS[..], &[("GGML_LF_PROMPT_STORE", store.to_str().unwrap())]].concat();
-        let mut ran = [0; 4];
-        for seed in 0..seeds {
-            let layout = [
-                &["-c", "1024", "-ub", "64"][..],
-                &["-c", "4096"],
-                &["-c", "4096", "-np", "4"],
-                &["-c", "1024", "--cache-ram", "0"],
-            ];
-            let server = Server::patched(model, &[&loaded, layout[seed as usize % 4]].concat(), &env);
-            // Every other restart has the same clients again, whose prompts the store then holds.
-            let clients = [0, 1, 2, 3, 4].map(|client| 5 * (seed / 2) + client);
-            for (body, found) in server.together(&clients, |client| converse(&server, *client)).concat() {
-                assert!(found == alone(&plain, &body), "{model}, seed {seed}: {body}");
-            }
-            let ended = server.stop();
-            assert!(!ended.log.contains("failed to") && !ended.log.contains("could not"), "{}", ended.log);
-            ran.iter_mut().zip(["0021", "0022", "0023", "0024"]).for_each(|(count, id)| *count += ended.ran(id));
-        }
-        assert!(!ran.contains(&0), "{model}: {ran:?}");
     }
 }

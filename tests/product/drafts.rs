@@ -95,11 +95,11 @@ fn a_hybrid_answers_as_without_drafts_by_snapshots_and_past_them_by_checkpoints(
 
 #[test]
 fn a_models_own_head_drafts_and_one_that_cannot_start_is_left_out() {
-    let ended = compare_on_random_requests(&hybrid_with_head(), &[]);
+    let ended = compare_on_random_requests(hybrid_with_head(), &[]);
     assert!(ended.log.contains("MTP head drafts too") && ended.ran("0012") > 0 && ended.ran("0014") > 0);
     // Only the head's context has this cache, which needs flash attention.
     let env = [&EAGER_DRAFTS[..], &[("GGML_LF_DRAFTS", "1")]].concat();
-    let server = Server::patched(&hybrid_with_head(), &["-fa", "off", "-ctvd", "q8_0"], &env);
+    let server = Server::patched(hybrid_with_head(), &["-fa", "off", "-ctvd", "q8_0"], &env);
     assert!(
         drafted(&server.complete("The tide", 60, json!({}))) > 0 && server.log().contains("MTP head cannot be used")
     );

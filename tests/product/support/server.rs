@@ -176,6 +176,13 @@ pub fn answer(reply: &Value) -> Value {
     fields.iter().chain(&["tokens_predicted", "tokens_cached"]).map(|field| reply[field].clone()).collect()
 }
 
+/// The reply that a request gets alone, with nothing cached.
+pub fn alone(plain: &Server, body: &Value) -> Value {
+    answer(
+        &plain.post("/completion", &merged(body.clone(), json!({"cache_prompt": false, "id_slot": -1, "n_cmpl": 1}))),
+    )
+}
+
 pub fn tokens_read(reply: &Value) -> u64 {
     reply["timings"]["prompt_n"].as_u64().unwrap()
 }

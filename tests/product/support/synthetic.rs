@@ -174,7 +174,12 @@ fn hybrid_writer([size, key_heads, value_heads]: StateShape, blocks: usize) -> W
 }
 
 /// [`hybrid`] with an MTP head that guesses the favourite word.
-pub fn hybrid_with_head() -> String {
+pub fn hybrid_with_head() -> &'static str {
+    static PATH: LazyLock<String> = LazyLock::new(write_hybrid_with_head);
+    &PATH
+}
+
+fn write_hybrid_with_head() -> String {
     let mut model = hybrid_writer([16, 2, 4], 5);
     model.sizes(&[("nextn_predict_layers", 1)]);
     model.attention(4, 4 * HEAD, 0.0);
@@ -240,7 +245,7 @@ pub fn windowed() -> &'static str {
 /// Two LoRA adapters for `model`, which is one of this file's, written into `folder`.
 pub fn adapters(model: &str, folder: &Path) -> [String; 2] {
     let (architecture, layer) = match model {
-        _ if model == hybrid() => ("qwen35", 3),
+        _ if model == hybrid() || model == hybrid_with_head() => ("qwen35", 3),
         _ if model == windowed() => ("gemma3", 0),
         _ => ("llama", 0),
     };

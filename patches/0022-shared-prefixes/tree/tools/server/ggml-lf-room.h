@@ -91,32 +91,39 @@ public:
         slot.prompt_clear();
     }
 
-    // Makes room for this step, and parks the requests that have none.
-    void share_out(parked_slots & parked) {
+    // Makes room for this step. It parks the requests that have none, and those that are `waiting` for a prefix.
+    void share_out(const std::vector<server_slot *> & waiting, parked_slots & parked) {
+        const auto is_waiting = [&](const server_slot * slot) {
+            return std::find(waiting.begin(), waiting.end(), slot) != waiting.end();
+        };
         std::vector<server_slot *> order;
         int64_t                    needed = 0;
         for (server_slot & slot : server.slots) {
             if (has_claim(slot)) {
                 order.push_back(&slot);
-                needed += claim_of(slot).needed;
+                needed += is_waiting(&slot) ? 0 : claim_of(slot).needed;
             }
         }
         if (order.empty() || !is_shared()) {
+            std::for_each(waiting.begin(), waiting.end(), [&](server_slot * slot) { parked.add(*slot); });
             return;
         }
         if (order.size() > 1 && needed > free_cells() / 2) {
             std::for_each(order.begin(), order.end(), [&](server_slot * slot) { drop_tail(*slot); });
         }
         // With context shifts a reply can be endless, so each context that it has filled sends it to the back.
-        const auto rank = [](const server_slot * slot) {
-            return std::make_pair(slot->stats.n_gen / slot->n_ctx, slot->task->id);
+        const auto rank = [&](const server_slot * slot) {
+            return std::make_tuple(is_waiting(slot), slot->stats.n_gen / slot->n_ctx, slot->task->id);
         };
         std::sort(order.begin(), order.end(), [&](auto * a, auto * b) { return rank(a) < rank(b); });
 
         std::vector<ggml_lf_claim> claims(order.size());
         ggml_lf_room_step          step;
         do {
-            std::transform(order.begin(), order.end(), claims.begin(), [&](auto * slot) { return claim_of(*slot); });
+            for (size_t i = 0; i < order.size(); i++) {
+                claims[i]                  = claim_of(*order[i]);
+                claims[i].waits_for_prefix = is_waiting(order[i]);
+            }
             // Drafts should not be starved by cells that nobody is using.
             const int32_t for_drafts = longest_idle() ? common_speculative_n_max(server.spec.get()) : 0;
             step                     = ggml_lf_share_room(
@@ -152,12 +159,12 @@ private:
         const int32_t kept          = tokens_kept(slot, server.n_swa_reuse);
         const size_t  more          = is_generating ? 1 + slot.spec_draft.size() : slot.task->n_tokens() - kept;
         if (!is_generating && slot.task->n_tokens() >= slot.n_ctx) {
-            return { 0, true, false, false }; // The base will refuse it.
+            return { 0, true, false, false, false }; // The base will refuse it.
         }
         if (slot.lf_swapped) {
-            return { kept + more, false, false, false };
+            return { kept + more, false, false, false, false };
         }
-        return { more, is_generating, !slot.prompt.tokens.empty(), false };
+        return { more, is_generating, !slot.prompt.tokens.empty(), false, false };
     }
 
     void swap_out(server_slot & slot) {

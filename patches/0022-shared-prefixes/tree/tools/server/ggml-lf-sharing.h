@@ -44,11 +44,23 @@ public:
             const bool is_new = &other == &slot || (other.is_processing() && other.task->id_parent == slot.task->id);
             if (is_new && is_completion(*other.task) &&
                     (other.prompt.tokens.empty() || other.task->is_child() || !other.task->params.cache_prompt)) {
+                if (other.task->is_child() && server.params_base.cache_idle_slots) {
+                    cells.save(other);
+                }
                 other.prompt_clear();
             }
         }
         if (may_take(slot)) {
             take_best(slot, false);
+        }
+    }
+
+    // The base has shared a prompt's cells with a request for another choice. No token could take a shared cell of the
+    // window's cache, which a long prompt fills.
+    void give_own_window(const server_slot & parent, server_slot & child) const {
+        if (ggml_lf_share_is_on() && server.params_base.kv_unified && server.n_swa > 0 &&
+                !load_checkpoint(child, *checkpoint_of(parent, parent.prompt.n_tokens()))) {
+            throw std::runtime_error("cannot copy a prompt's window for another choice");
         }
     }
 
@@ -83,8 +95,7 @@ public:
                 take_best(*slot, true);
             }
         }
-        std::for_each(waiting.begin(), waiting.end(), [&](auto * slot) { parked.add(*slot); });
-        cells.share_out(parked);
+        cells.share_out(waiting, parked);
         for (server_slot * slot : starting) {
             if (slot->state == SLOT_STATE_STARTED) {
                 mark_fork(*slot);

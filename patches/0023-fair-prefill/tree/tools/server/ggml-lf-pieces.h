@@ -4,8 +4,7 @@
 // ubatch, and the prompt goes back to where the ubatch began.
 #pragma once
 
-#include "ggml-lf-slots.h"
-#include "ggml-lf/fair-prefill.h"
+#include "ggml-lf-turns.h"
 
 namespace ggml_lf {
 
@@ -13,6 +12,8 @@ template <typename Server>
 class fair_prefill {
 public:
     explicit fair_prefill(Server & server) : server(server) {}
+
+    parked_slots take_turns() { return turns.choose(server.slots); }
 
     // The replies are in the batch. This limits each prompt's part of it, and parks those that have none.
     parked_slots share_out() {
@@ -33,8 +34,8 @@ public:
         }
         const bool has_replies = std::any_of(server.slots.begin(), server.slots.end(),
                 [](const server_slot & slot) { return slot.state == SLOT_STATE_GENERATING; });
-        is_paced =
-                readers.size() > 1 || (readers.size() == 1 && (has_replies || prompts[readers[0]->id].was_interrupted));
+        const bool has_company = readers.size() > 1 || has_replies || turns.keeps_another_waiting();
+        is_paced               = !readers.empty() && (has_company || prompts[readers[0]->id].was_interrupted);
         if (is_paced) {
             pace(readers, parked);
         } else if (readers.size() == 1 && server.slots.size() > 1 && runs_on_cpu_alone(server.params_base)) {
@@ -64,7 +65,7 @@ public:
         t_start            = ggml_time_us();
         const auto is_lone = [&](const auto & token) { return token.id_slot == lone->id && token.i_embd < 0; };
         is_interruptible   = lone && batch.view.size() == batch.size() &&
-                           std::all_of(batch.tokens.begin(), batch.tokens.end(), is_lone) &&
+                           std::all_of(batch.tokens.begin(), batch.tokens.end(), is_lone) && !may_shift_cells() &&
                            ggml_lf_fair_is_worth_interrupting(batch.size(), 0);
         if (!is_interruptible) {
             return;
@@ -128,12 +129,12 @@ private:
 
     int32_t batch_start() const { return lone->prompt.n_tokens() - server.batch.size(); }
 
-    void pace(std::vector<server_slot *> & readers, parked_slots & parked) {
-        // A prompt with other adapters than the replies' is not read in this step, so it gets no share of it.
-        server_slot * batched = server.batch.slot_batched;
-        readers.erase(std::remove_if(readers.begin(), readers.end(),
-                              [&](server_slot * slot) { return batched && !batched->can_batch_with(*slot); }),
-                readers.end());
+    // The first batch after --cache-reuse starts by rotating the moved keys, which cannot be left half done.
+    bool may_shift_cells() const {
+        return lone->task->params.n_cache_reuse > 0 && batch_start() > 0 && lone->stats.n_prompt_processed == 0;
+    }
+
+    void pace(const std::vector<server_slot *> & readers, parked_slots & parked) {
         std::vector<ggml_lf_reading> readings;
         for (const server_slot * slot : readers) {
             const prompt & state = prompts[slot->id];
@@ -144,10 +145,8 @@ private:
             const server_slot & slot = server.slots[token.id_slot];
             newest                   = newest && newest->task->id > slot.task->id ? newest : &slot;
         }
-        if (!readers.empty()) {
-            ggml_lf_fair_share_out(readings.data(), readings.size(), server.batch.size(),
-                    newest ? newest->task->id : -1, newest ? newest->stats.t_gen_ms() / 1e3 : 0);
-        }
+        ggml_lf_fair_share_out(readings.data(), readings.size(), server.batch.size(), newest ? newest->task->id : -1,
+                newest ? newest->stats.t_gen_ms() / 1e3 : 0);
         for (size_t i = 0; i < readers.size(); i++) {
             prompts[readers[i]->id].share       = readings[i].share;
             prompts[readers[i]->id].is_yielding = readings[i].share == 0;
@@ -213,6 +212,7 @@ private:
     }
 
     Server &            server;
+    batch_turns         turns;
     std::vector<prompt> prompts;
     bool                is_paced = false;
     int64_t             t_start  = 0;

@@ -192,15 +192,18 @@ private:
         return length[0] && llama_n_ctx_seq(server.ctx_tgt) > strtoul(length, nullptr, 10) ? "long" : "";
     }
 
-    // The cells that no other request has or will need for its prompt.
+    // The cells that no other request has, or will need for its prompt or its next step. A restored state shares no
+    // cells, so there are none for it unless the whole prompt fits in them.
     size_t room_for(const server_slot & taker) const {
-        int64_t free = server.n_ctx;
+        const int32_t step = 1 + common_speculative_n_max(server.spec.get());
+        int64_t       free = server.n_ctx;
         for (const server_slot & slot : server.slots) {
             if (&slot != &taker && server.params_base.kv_unified) {
-                free -= std::max(slot.prompt.n_tokens(), slot.is_processing() ? slot.task->n_tokens() + 32 : 0);
+                const int32_t length = slot.prompt.n_tokens();
+                free -= slot.is_processing() ? std::max(length, slot.task->n_tokens()) + step : length;
             }
         }
-        return std::clamp<int64_t>(free, 0, taker.n_ctx);
+        return free < taker.task->n_tokens() ? 0 : std::min<int64_t>(free, taker.n_ctx);
     }
 
     static bool load(void * to, const int32_t * tokens, const ggml_lf_store_state * states, size_t count) {

@@ -30,6 +30,7 @@ struct ggml_lf_claim {
     size_t needed;
     bool is_generating;
     bool is_resident;
+    bool waits_for_prefix;
     // The answer is written here.
     bool runs;
 };

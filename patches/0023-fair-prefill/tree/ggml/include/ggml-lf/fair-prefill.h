@@ -36,6 +36,9 @@ void ggml_lf_fair_share_out(struct ggml_lf_reading *readings,
                             int32_t newest,
                             double newest_seconds);
 
+// The index of the request whose batch is next, or 0 if there is none.
+size_t ggml_lf_fair_next_turn(const double *waited, size_t count);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus

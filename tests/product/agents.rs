@@ -71,6 +71,29 @@ fn a_slot_that_was_asked_for_by_number_gets_its_prompt_back() {
 }
 
 #[test]
+fn a_request_that_wants_no_cache_takes_no_conversation_out_of_it() {
+    let server = Server::patched(dense(), &["-np", "1"], &[]);
+    let read = |prompt: &[u32], may_reuse: bool| {
+        tokens_read(&server.post("/completion", &merged(request(prompt, 1), json!({"cache_prompt": may_reuse}))))
+    };
+    let uncached = [tokens(1, 150), tokens(3, 150)].concat();
+    let reads =
+        [read(&tokens(1, 300), true), read(&tokens(2, 300), true), read(&uncached, false), read(&tokens(1, 301), true)];
+    assert_eq!(reads, [300, 300, 300, 1]);
+}
+
+#[test]
+fn with_swa_full_an_edit_of_a_conversation_that_was_put_aside_gets_the_lone_reply() {
+    let [server, plain] =
+        [&[][..], &PLAIN_SERVING].map(|env| Server::patched(windowed(), &["-np", "1", "--swa-full"], env));
+    server.post("/completion", &request(&tokens(1, 300), 10));
+    server.post("/completion", &request(&tokens(2, 300), 10));
+    let edited = request(&[tokens(1, 298), tokens(3, 10)].concat(), 10);
+    let reply = server.post("/completion", &edited);
+    assert!(answer(&reply) == alone(&plain, &edited) && tokens_read(&reply) < 20, "{}", tokens_read(&reply));
+}
+
+#[test]
 fn requests_that_do_not_fit_together_take_turns() {
     let prompts = [1, 2, 3].map(|client| tokens(client, 100));
     for model in models() {

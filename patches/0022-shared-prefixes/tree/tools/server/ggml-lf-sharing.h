@@ -13,7 +13,8 @@ public:
     // Keeps a prompt from overwriting another conversation, since it can have their common part in any slot.
     server_slot_plan choose_slot(const server_task & task, server_slot_plan plan) {
         saves_chosen = false;
-        if (plan.id_slot == -1 || !ggml_lf_share_is_on() || !may_reuse_cells(task, server.get_task_lora(task))) {
+        if (plan.id_slot == -1 || !ggml_lf_share_is_on() || !is_completion(task) ||
+                lora_all_alora(server.get_task_lora(task))) {
             return plan;
         }
         const server_slot * slot = server.get_slot_by_id(plan.id_slot);
@@ -21,9 +22,8 @@ public:
             slot = server.get_free_slots(1, -1).front();
         }
         saves_chosen = would_displace(*slot, task) || (plan.update_cache && slot->id == plan.id_slot);
-        // A saved state holds only its last window, which --swa-full cannot go back from. The base's own rule stays
-        // there.
-        return { slot->id, saves_chosen && server.params_base.swa_full };
+        // The base would now load an entry of its prompt cache, with no regard for room or for `cache_prompt`.
+        return { slot->id, false };
     }
 
     // The chosen slot is about to get its task.
@@ -152,30 +152,24 @@ private:
                 same_adapters ? slot.prompt.tokens.get_common_prefix(task.tokens) : 0);
     }
 
-    // `has_start` says whether the state still has its first token's cells in every layer.
-    size_t usable(const server_prompt & prompt, const server_slot & taker, bool has_start) const {
+    size_t usable(const server_prompt & prompt, const server_slot & taker) const {
         std::vector<size_t> checkpoints;
         for (const auto & checkpoint : prompt.checkpoints) {
             checkpoints.push_back(checkpoint->n_tokens);
         }
-        const bool is_whole = !needs_checkpoints() && (!server.params_base.swa_full || has_start);
         return ggml_lf_share_usable(
-                common(prompt, taker), prompt.n_tokens(), !is_whole, checkpoints.data(), checkpoints.size());
+                common(prompt, taker), prompt.n_tokens(), needs_checkpoints(), checkpoints.data(), checkpoints.size());
     }
 
     std::pair<source, size_t> find_best(server_slot & taker, bool from_cache) const {
         std::vector<source>                sources;
         std::vector<ggml_lf_prefix_source> offers;
-        const size_t                       window = llama_model_n_swa(server.model_tgt);
         for (server_slot & slot : server.slots) {
             if (&slot != &taker && !slot.lf_swapped && !slot.prompt.tokens.empty() &&
                     (!slot.is_processing() || is_completion(*slot.task))) {
-                const size_t length    = slot.prompt.n_tokens();
-                const bool   has_start = can_share()
-                                                 ? llama_memory_seq_pos_min(llama_get_memory(slot.ctx_tgt), slot.id) == 0
-                                                 : length <= window;
+                const size_t length = slot.prompt.n_tokens();
                 sources.push_back({ &slot, {} });
-                offers.push_back({ usable(slot.prompt, taker, has_start), can_share() ? 0 : length });
+                offers.push_back({ usable(slot.prompt, taker), can_share() ? 0 : length });
             }
         }
         if (from_cache && server.prompt_cache) {
@@ -183,7 +177,7 @@ private:
             for (auto entry = states.begin(); entry != states.end(); ++entry) {
                 const size_t length = entry->prompt.n_tokens();
                 sources.push_back({ nullptr, entry });
-                offers.push_back({ usable(entry->prompt, taker, length <= window), length });
+                offers.push_back({ usable(entry->prompt, taker), length });
             }
         }
         const size_t own  = tokens_kept(taker, server.n_swa_reuse);

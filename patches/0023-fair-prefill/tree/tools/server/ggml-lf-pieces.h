@@ -70,9 +70,9 @@ public:
         if (!is_interruptible) {
             return;
         }
-        const bool can_cut_back = server.ctx_tgt_seq_rm_type == COMMON_CONTEXT_SEQ_RM_TYPE_PART &&
-                                  llama_model_n_swa(server.model_tgt) == 0;
-        before = can_cut_back || batch_start() == 0 ? nullptr : checkpoint_of(*lone, batch_start());
+        // A window can be cut back too, since one ubatch takes no cell of the window that it starts from.
+        const bool can_cut_back = server.ctx_tgt_seq_rm_type == COMMON_CONTEXT_SEQ_RM_TYPE_PART;
+        before                  = can_cut_back || batch_start() == 0 ? nullptr : checkpoint_of(*lone, batch_start());
         llama_set_abort_callback(
                 server.ctx_tgt, [](void * flag) { return static_cast<std::atomic<bool> *>(flag)->load(); }, &must_stop);
     }

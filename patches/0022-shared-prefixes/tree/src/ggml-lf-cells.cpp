@@ -5,6 +5,7 @@
 #include "llama-memory-hybrid-iswa.h"
 #include "llama-memory-hybrid.h"
 
+#include <algorithm>
 #include <typeinfo>
 
 // A derived class may keep more caches, so only these very types count.
@@ -13,21 +14,21 @@ static Memory * exactly(llama_memory_t memory) {
     return memory && typeid(*memory) == typeid(Memory) ? static_cast<Memory *>(memory) : nullptr;
 }
 
-// The cache of the layers that attend to every token.
-static const llama_kv_cache * full_cache(llama_memory_t memory) {
-    if (const auto * windowed = exactly<llama_kv_cache_iswa>(memory)) {
-        return windowed->get_base();
-    }
-    if (const auto * hybrid = exactly<llama_memory_hybrid>(memory)) {
-        return hybrid->get_mem_attn();
-    }
-    if (const auto * both = exactly<llama_memory_hybrid_iswa>(memory)) {
-        return both->get_mem_attn()->get_base();
-    }
-    return exactly<llama_kv_cache>(memory);
+static const llama_kv_cache_iswa * windowed_caches(llama_memory_t memory) {
+    const auto * hybrid = exactly<llama_memory_hybrid_iswa>(memory);
+    return hybrid ? hybrid->get_mem_attn() : exactly<llama_kv_cache_iswa>(memory);
+}
+
+static int32_t free_cells(const llama_kv_cache * cache) {
+    return cache && cache->get_n_stream() == 1 ? (int32_t) (cache->get_size() - cache->get_cells(0).get_used()) : -1;
 }
 
 int32_t ggml_lf_free_cells(llama_memory_t memory) {
-    const llama_kv_cache * cache = full_cache(memory);
-    return cache && cache->get_n_stream() == 1 ? (int32_t) (cache->get_size() - cache->get_cells(0).get_used()) : -1;
+    if (const auto * caches = windowed_caches(memory)) {
+        // The windows' cache is either large enough for every slot's window, or the size of the context.
+        const bool can_fill = caches->get_swa()->get_size() >= caches->get_base()->get_size();
+        return std::min(free_cells(caches->get_base()), can_fill ? free_cells(caches->get_swa()) : INT32_MAX);
+    }
+    const auto * hybrid = exactly<llama_memory_hybrid>(memory);
+    return free_cells(hybrid ? hybrid->get_mem_attn() : exactly<llama_kv_cache>(memory));
 }

@@ -56,9 +56,9 @@ public:
     }
 
     // The base has shared a prompt's cells with a request for another choice. No token could take a shared cell of the
-    // window's cache, which a long prompt fills.
+    // windows' cache, which a long prompt fills. One that is the size of the context has room for the prompt.
     void give_own_window(const server_slot & parent, server_slot & child) const {
-        if (ggml_lf_share_is_on() && server.params_base.kv_unified && server.n_swa > 0 &&
+        if (ggml_lf_share_is_on() && server.params_base.kv_unified && server.n_swa > 0 && every_window_fits() &&
                 !load_checkpoint(child, *checkpoint_of(parent, parent.prompt.n_tokens()))) {
             throw std::runtime_error("cannot copy a prompt's window for another choice");
         }
@@ -145,6 +145,12 @@ private:
                (!server.ctx_dft || llama_model_n_swa(llama_get_model(server.ctx_dft)) == 0);
     }
 
+    // The base gives the windows a cache that holds one for each slot, unless that would be larger than the context.
+    bool every_window_fits() const {
+        return !server.params_base.swa_full &&
+               (int64_t) server.n_swa * (int64_t) server.slots.size() + llama_n_ubatch(server.ctx_tgt) < server.n_ctx;
+    }
+
     bool would_displace(const server_slot & slot, const server_task & task) const {
         const bool same_adapters = are_lora_equal(slot.prompt.lora, server.get_task_lora(task));
         return ggml_lf_share_would_displace(slot.prompt.n_tokens(),
@@ -192,13 +198,13 @@ private:
             if (best.slot == &taker) {
                 return;
             }
-            if (best.slot && can_share()) {
-                ggml_lf_share_count(share(*best.slot, taker, n_tokens));
-                return;
-            }
-            const server_prompt & prompt = best.slot ? best.slot->prompt : best.entry->prompt;
-            if (!cells.is_shared() || prompt.n_tokens() <= cells.free_for(taker)) {
-                ggml_lf_share_count(best.slot ? copy(*best.slot, taker) : restore(best.entry, taker));
+            const bool    shares = best.slot && can_share();
+            const int32_t window = every_window_fits() ? 0 : std::min<int32_t>(n_tokens, server.n_swa);
+            const int32_t needed = shares ? window : (best.slot ? best.slot->prompt : best.entry->prompt).n_tokens();
+            if (needed == 0 || !cells.is_shared() || needed <= cells.free_for(taker)) {
+                ggml_lf_share_count(shares      ? share(*best.slot, taker, n_tokens)
+                                    : best.slot ? copy(*best.slot, taker)
+                                                : restore(best.entry, taker));
                 return;
             }
             if (!from_cache) {

@@ -63,6 +63,9 @@ void ggml_lf_cpu_order_graph(struct ggml_tensor **nodes, int count);
 // Room for a position key for each of the mask's columns, to be filled with the mask; null if nothing would read them.
 uint64_t *ggml_lf_mask_positions(struct ggml_tensor *mask, int32_t *const *sequences, size_t tokens);
 
+// For a mask in main memory that is made of `count` of another's rows, in the same slices.
+void ggml_lf_mask_rows(struct ggml_tensor *part, const struct ggml_tensor *whole, const int32_t *rows, size_t count);
+
 void ggml_lf_write_metrics(void (*write)(void*, const char*, size_t), void *to);
 
 // The names of the base's `count` tensor types. A fork may give a number to another type than the pinned base does.

@@ -105,6 +105,18 @@ unsafe extern "C" fn ggml_lf_mask_positions(
     unsafe { cpu::positions::attach(&mut *mask, tokens, |token| **sequences.add(token)) }.unwrap_or_default()
 }
 
+/// For a mask in main memory that is made of `count` of another's rows, in the same slices.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_mask_rows(
+    part: *mut ggml_tensor,
+    whole: *const ggml_tensor,
+    rows: *const i32,
+    count: usize,
+) {
+    // SAFETY: the hook passes two masks, and a list of at least one row.
+    unsafe { cpu::positions::attach_rows(&mut *part, &*whole, std::slice::from_raw_parts(rows, count)) }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ggml_lf_write_metrics(
     write: unsafe extern "C" fn(*mut c_void, *const c_char, usize),

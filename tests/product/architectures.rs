@@ -26,10 +26,11 @@ pub fn compile_model_maker(source: &str, out: &Path) {
     compile(source, &["-std=c++17", "-w", &tests, &vendor, "-lllama-common", "-lllama", "-lggml", "-lggml-base"], out);
 }
 
-fn write_models(folder: &Path) -> Vec<PathBuf> {
+/// `pattern` is a regular expression for the architectures' names.
+pub fn write_models(folder: &Path, pattern: &str) -> Vec<PathBuf> {
     let writer = folder.join("test-llama-archs");
     compile_model_maker(tree().join("tests/test-llama-archs.cpp").to_str().unwrap(), &writer);
-    let only = std::env::var("LF_ARCHITECTURES").unwrap_or(".".to_owned());
+    let only = std::env::var("LF_ARCHITECTURES").unwrap_or(pattern.to_owned());
     command(&writer).args(["-s", "1", "-a", &only, "-o"]).arg(folder).ok();
     let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let mut models: Vec<_> = files.filter(|path| *path != writer).collect();
@@ -84,7 +85,7 @@ fn relative_error(wanted: &[f64], found: &[f64]) -> f64 {
 #[test]
 fn each_one_that_stock_serves_is_served_with_logits_near_stocks() {
     let folder = scratch();
-    let models = write_models(folder.path());
+    let models = write_models(folder.path(), ".");
     let (mut served, mut failures) = (0, Vec::new());
     for model in &models {
         let name = model.file_stem().unwrap().display();

@@ -38,7 +38,8 @@ fn note_batch_dependence(op: &'static str, node: &ggml_tensor, why: &str) {
 
 pub fn review(cpu: Cpu, nodes: &[&ggml_tensor]) {
     let (mut total, mut declined) = (0, BTreeMap::<&str, u64>::new());
-    for node in nodes {
+    // ggml skips an empty node, such as Gemma 4's last layers in a batch that needs no logits.
+    for node in nodes.iter().filter(|node| node.count() > 0) {
         let (work, refusal) = match node {
             _ if matmul::is_matmul(cpu, node) => matmul::foresee(cpu, node),
             _ if node.op == cpu.host.flash_attn_ext => (0, attention::foresee(cpu, node)),

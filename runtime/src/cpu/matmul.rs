@@ -68,7 +68,6 @@ pub(super) fn foresee(cpu: Cpu, node: &ggml_tensor) -> (u64, Option<Decline>) {
     match outcomes.and_then(|declines| declines.into_iter().find(|decline| decline.explanation.is_some())) {
         // The base's special kernels are cheap, and take one row at a time.
         Some(HINT) => (0, None),
-        Some(_) if work(node) == 0 => (0, None),
         refusal => (work(node), refusal),
     }
 }

@@ -52,6 +52,19 @@ pub(crate) fn attach(mask: &mut ggml_tensor, tokens: usize, owner: impl Fn(usize
     })
 }
 
+/// Gives `part`, which is made of these `rows` of `whole`, the positions that `whole` has.
+pub(crate) fn attach_rows(part: &mut ggml_tensor, whole: &ggml_tensor, rows: &[i32]) {
+    let found = MASKS.with_borrow(|masks| {
+        let (_, positions) = masks.iter().find(|(address, _)| *address == std::ptr::from_ref(whole).addr())?;
+        Some((positions.keys.clone(), positions.owners.clone()))
+    });
+    let Some((keys, owners)) = found.filter(|(keys, _)| keys.len() == part.size(0) * part.size(3)) else { return };
+    if let Some(room) = attach(part, rows.len(), |row| owners[rows[row] as usize]) {
+        // SAFETY: `attach` has made room for this many keys.
+        unsafe { room.copy_from_nonoverlapping(keys.as_ptr(), keys.len()) }
+    }
+}
+
 /// The order of the columns of `mask`, if it carries positions that suit `problem`.
 ///
 /// # Safety

@@ -30,6 +30,21 @@ fn wait_until(is_so: impl Fn() -> bool) {
 }
 
 #[test]
+fn a_stored_state_does_not_replace_shared_cells_where_the_rest_of_the_prompt_would_not_fit() {
+    let folder = scratch();
+    let args = ["-c", "1024", "--cache-ram", "0"];
+    let writer = start(dense(), folder.path(), &args, &[]);
+    writer.post("/completion", &request(&tokens(1, 400), 1));
+    writer.stop();
+    assert_eq!(entries(folder.path()).len(), 1);
+    let server = start(dense(), folder.path(), &args, &[]);
+    server.post("/completion", &request(&[tokens(1, 300), tokens(2, 200)].concat(), 1));
+    let reply = server.post("/completion", &request(&[tokens(1, 400), tokens(3, 300)].concat(), 1));
+    let log = server.stop().log;
+    assert!(tokens_read(&reply) == 400 && !log.contains("failed to"), "{}\n{log}", tokens_read(&reply));
+}
+
+#[test]
 fn after_a_kill_and_beside_another_server_only_the_new_tokens_are_read() {
     for model in [dense(), windowed(), hybrid()] {
         let folder = scratch();

@@ -90,10 +90,18 @@ fn granite_is_measured_with_the_cache_that_aborts_stock() {
     let (experts, row) = (&report["patches"][0], &report["defaults"]);
     assert!(experts["ran"].as_u64() > Some(0) && experts["verdict"] != "over-budget", "{experts}");
     assert!(row["against"].as_str().unwrap().starts_with("stock at its best"), "{row}");
-    assert!(
-        row["work"].as_str().unwrap().ends_with("q8_0")
-            && row["verdict"] != "over-budget"
-            && row["kld"].as_f64() > Some(0.0),
-        "{row}"
-    );
+    assert!(row["work"].as_str().unwrap().ends_with("q8_0") && row["kld"].as_f64() > Some(0.0), "{row}");
+    // This row includes the cache's own loss, which can pass the budget in stock too. The next test judges the kernels.
+    let figure = |name: &str| row[name].as_f64().unwrap();
+    let is_over = |kld: &str| figure(kld) > figure("kld_budget") * figure(&format!("{kld}_floor"));
+    assert_eq!(row["verdict"] == "over-budget", is_over("kld") || is_over("kld_prompt"), "{row}");
+}
+
+#[test]
+fn on_granite_the_defaults_keep_their_budget_against_stock_with_the_same_cache() {
+    let ran = small(&["verify", "--check", "all"], GRANITE, "512").fails(0, &["0017 alone stands in"]);
+    let status = |cache: &str| ran.out.lines().find(|line| line.contains(cache))?.split(' ').next();
+    assert_eq!(status("All defaults, f16 cache"), Some("passed"), "{}", ran.out);
+    // "unchecked" says that it is within the budget of what this cache costs stock.
+    assert!(matches!(status("All defaults, q8_0 cache"), Some("passed" | "unchecked")), "{}", ran.out);
 }

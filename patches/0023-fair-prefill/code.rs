@@ -24,6 +24,12 @@ pub struct Reading {
     share: usize,
 }
 
+impl Reading {
+    fn prompt(&self) -> Prompt {
+        Prompt { request: self.request, unread: self.unread, size: self.size, yielded: self.yielded }
+    }
+}
+
 fn pacer() -> MutexGuard<'static, Pacer> {
     static PACER: Mutex<Pacer> = Mutex::new(Pacer::new());
     PACER.lock().unwrap_or_else(PoisonError::into_inner)
@@ -50,20 +56,21 @@ extern "C" fn ggml_lf_fair_note_interruption(tokens: usize) {
     STATE.log(format_args!("a batch of {tokens} tokens made way for another request, and is read again"));
 }
 
-/// There is at least one prompt. The replies have `rows` in this step, and the newest has generated for `newest_seconds`.
+/// The longest draft for each of the replies, which have a row each so far.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_lf_fair_share_out(
-    readings: *mut Reading,
-    count: usize,
-    rows: usize,
-    newest: i32,
-    newest_seconds: f64,
-) {
+unsafe extern "C" fn ggml_lf_fair_draft_limit(readings: *const Reading, count: usize, replies: Replies) -> i32 {
+    // SAFETY: the header passes a vector's data and size.
+    let prompts: Vec<_> = unsafe { crate::sequences::slice(readings, count) }.iter().map(Reading::prompt).collect();
+    pacer().draft_limit(&prompts, replies).and_then(|limit| limit.try_into().ok()).unwrap_or(i32::MAX)
+}
+
+/// There is at least one prompt.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_fair_share_out(readings: *mut Reading, count: usize, replies: Replies) {
     // SAFETY: the header passes a vector with its size.
     let readings = unsafe { std::slice::from_raw_parts_mut(readings, count) };
-    let prompt = |it: &Reading| Prompt { request: it.request, unread: it.unread, size: it.size, yielded: it.yielded };
-    let prompts: Vec<_> = readings.iter().map(prompt).collect();
-    let shares = pacer().share_out(&prompts, Replies { rows, newest, newest_seconds });
+    let prompts: Vec<_> = readings.iter().map(Reading::prompt).collect();
+    let shares = pacer().share_out(&prompts, replies);
     readings.iter_mut().zip(shares).for_each(|(reading, share)| reading.share = share);
     STATE.ran();
 }

@@ -4,8 +4,10 @@
 const STEP_SECONDS: f64 = 0.42;
 /// On a slow model a step takes this many decode steps, or reading would crawl.
 const DECODE_STEPS: f64 = 4.0;
-/// The kernels work on whole tiles, so a step's rows are a multiple of this.
-const TILE: usize = 16;
+/// With fewer rows than this, a step's time is mostly that of reading the weights.
+const FEWEST_ROWS: usize = 16;
+/// While prompts could fill a step, drafts get one in so many of its rows.
+const ROWS_PER_DRAFT_ROW: usize = 64;
 /// The piece that is read before any has been timed.
 const FIRST_PIECE: usize = 32;
 /// Each so many steps the oldest prompt goes first, so that short ones cannot starve it.
@@ -28,6 +30,7 @@ pub struct Prompt {
 }
 
 /// The replies that generate in a step.
+#[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Replies {
     pub rows: usize,
@@ -49,13 +52,24 @@ fn follow(estimate: &mut Option<f64>, measured: f64) {
     *estimate = Some(old + if measured > old { 0.7 } else { 0.3 } * (measured.min(4.0 * old) - old));
 }
 
+/// The kernels work on whole tiles of rows. A small step takes small tiles: its fixed cost makes each token look slow,
+/// so rounding down by much would keep it small for good.
+fn whole_tiles(rows: usize) -> usize {
+    let tile = match rows {
+        ..64 => 4,
+        64..128 => 8,
+        _ => 16,
+    };
+    rows / tile * tile
+}
+
 impl Pacer {
     pub const fn new() -> Self {
         Self { seconds_per_token: None, decode_seconds: None, steps: 0 }
     }
 
     pub fn record(&mut self, rows: usize, prompt_tokens: usize, seconds: f64) {
-        if prompt_tokens > 0 && rows >= TILE {
+        if prompt_tokens > 0 && rows >= FEWEST_ROWS {
             follow(&mut self.seconds_per_token, seconds / rows as f64);
         } else if prompt_tokens == 0 && rows <= 4 {
             follow(&mut self.decode_seconds, seconds);
@@ -72,7 +86,7 @@ impl Pacer {
     fn piece(&self, rows: usize) -> usize {
         let seconds = STEP_SECONDS.max(DECODE_STEPS * self.decode_seconds.unwrap_or(0.0));
         let fitting = self.seconds_per_token.map_or(FIRST_PIECE, |each| (seconds / each) as usize);
-        (fitting / TILE * TILE).max(TILE).saturating_sub(rows).max(TILE / 2)
+        whole_tiles(fitting).max(FEWEST_ROWS).saturating_sub(rows).max(FEWEST_ROWS / 2)
     }
 
     /// Whether a prompt stands back for a short reply that came after it.
@@ -80,6 +94,14 @@ impl Pacer {
         let allowed = YIELDED_SHARE * self.seconds_per_token.unwrap_or(0.0) * prompt.size as f64;
         let is_overtaken = replies.rows > 0 && replies.newest > prompt.request;
         is_overtaken && replies.newest_seconds < YIELDED_SECONDS && prompt.yielded < allowed
+    }
+
+    /// The longest draft for each reply, before any has drafted. A drafted row takes a prompt token's place in the step.
+    pub fn draft_limit(&self, prompts: &[Prompt], replies: Replies) -> Option<usize> {
+        let unread: usize = prompts.iter().filter(|it| !self.yields(it, replies)).map(|it| it.unread).sum();
+        let piece = self.piece(replies.rows);
+        let spare = piece.saturating_sub(unread).max(piece / ROWS_PER_DRAFT_ROW);
+        spare.checked_div(replies.rows).filter(|_| unread > 0)
     }
 
     /// The tokens that each prompt may read in this step. Without replies, at least one prompt reads.
@@ -131,6 +153,29 @@ mod tests {
             (read, longest) = (read + tokens, longest.max(seconds));
         }
         assert!((0.35..0.5).contains(&longest), "{longest}");
+    }
+
+    #[test]
+    fn steps_grow_back_after_a_slow_moment_though_part_of_their_cost_is_fixed() {
+        for fixed in [0.04, 0.08, 0.1] {
+            let (mut pacer, mut seconds) = (reading(20.0), 0.0);
+            for _ in 0..30 {
+                let tokens = pacer.share_out(&[prompt(1, 9000)], STREAM)[0];
+                seconds = fixed + (tokens + 1) as f64 * 0.009;
+                pacer.record(tokens + 1, tokens, seconds);
+            }
+            assert!((0.34..=STEP_SECONDS).contains(&seconds), "{seconds} with {fixed}");
+        }
+    }
+
+    #[test]
+    fn drafts_get_the_rows_that_no_prompt_is_waiting_for() {
+        let limit = |speed, unread, replies| reading(speed).draft_limit(&[prompt(1, unread)], replies);
+        assert_eq!(limit(120.0, 2400, STREAM), Some(0));
+        assert_eq!(limit(120.0, 10, Replies { rows: 2, ..STREAM }), Some(18));
+        assert_eq!(limit(5000.0, 20_000, STREAM), Some(32));
+        // The prompt stands back for this reply.
+        assert_eq!(limit(120.0, 2400, Replies { rows: 1, newest: 2, newest_seconds: 1.0 }), None);
     }
 
     #[test]

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::drafts::IMAGES;
-use crate::support::scratch;
 use crate::support::server::*;
 use crate::support::synthetic::{adapters, dense, hybrid, projector, windowed};
+use crate::support::{model, scratch};
 
 fn models() -> [&'static str; 3] {
     [dense(), windowed(), hybrid()]
@@ -184,4 +184,21 @@ fn a_short_question_is_answered_while_a_long_prompt_is_read_and_neither_reply_ch
         let ended: Vec<_> = log.lines().filter_map(|line| line.split_once("stop processing: n_tokens = ")).collect();
         assert!(log.contains("made way for another request") && ended[1].1.starts_with("13,"), "{log}");
     }
+}
+
+#[test]
+fn a_streams_drafts_leave_the_steps_to_a_long_prompt() {
+    let server = Server::patched(&model("smollm2-135m"), &["-c", "8192"], &EAGER_DRAFTS);
+    let repeating =
+        json!({"prompt": "one two three ".repeat(40), "n_predict": 6000, "temperature": 0, "ignore_eos": true});
+    let mut stream = server.stream("/completion", &repeating);
+    stream.nth(200);
+    server.post("/completion", &request(&tokens(1, 2048), 1));
+    let log = server.log();
+    let (before, after) = log.rsplit_once("processing task").unwrap();
+    let widths = |log| verifications(log).into_iter().map(|(_, drafted)| drafted);
+    let widest = widths(before).max().unwrap();
+    let beside_prompt: usize = widths(after.split("stop processing").next().unwrap()).sum();
+    // However long the steps are, one row in 64 is a draft's, and the prompt's last step has room for a whole draft.
+    assert!(widest >= 16 && beside_prompt <= 2048 / 63 + 31, "{widest} and {beside_prompt}\n{log}");
 }

@@ -15,22 +15,30 @@ public:
 
     parked_slots take_turns() { return turns.choose(server.slots); }
 
+    // Keeps the replies' drafts from taking the rows of the prompts that are being read.
+    void limit_drafts() {
+        std::vector<const server_slot *> rows;
+        for (const server_slot & slot : server.slots) {
+            if (slot.state == SLOT_STATE_GENERATING) {
+                rows.push_back(&slot);
+            }
+        }
+        const auto    readings = readings_of(find_readers());
+        const int32_t limit    = ggml_lf_fair_draft_limit(readings.data(), readings.size(), replies_of(rows));
+        for (server_slot & slot : server.slots) {
+            slot.lf_draft_limit = limit;
+        }
+    }
+
     // The replies are in the batch. This limits each prompt's part of it, and parks those that have none.
     parked_slots share_out() {
         parked_slots parked;
-        lone             = nullptr;
-        is_interruptible = false;
-        must_stop        = false;
-        prompts.resize(server.slots.size());
-        std::vector<server_slot *> readers;
-        for (server_slot & slot : server.slots) {
-            prompts[slot.id].share = INT32_MAX;
-            if (ggml_lf_fair_is_on() && has_prompt_to_read(slot) && can_be_cut(slot)) {
-                readers.push_back(&slot);
-                if (prompts[slot.id].request != slot.task->id) {
-                    prompts[slot.id] = { slot.task->id, unread(slot) };
-                }
-            }
+        lone               = nullptr;
+        is_interruptible   = false;
+        must_stop          = false;
+        const auto readers = find_readers();
+        for (prompt & state : prompts) {
+            state.share = INT32_MAX;
         }
         const bool has_replies = std::any_of(server.slots.begin(), server.slots.end(),
                 [](const server_slot & slot) { return slot.state == SLOT_STATE_GENERATING; });
@@ -134,19 +142,47 @@ private:
         return lone->task->params.n_cache_reuse > 0 && batch_start() > 0 && lone->stats.n_prompt_processed == 0;
     }
 
-    void pace(const std::vector<server_slot *> & readers, parked_slots & parked) {
+    // The slots whose prompts may be cut. It starts the record of each new one.
+    std::vector<server_slot *> find_readers() {
+        prompts.resize(server.slots.size());
+        std::vector<server_slot *> readers;
+        for (server_slot & slot : server.slots) {
+            if (ggml_lf_fair_is_on() && has_prompt_to_read(slot) && can_be_cut(slot)) {
+                readers.push_back(&slot);
+                if (prompts[slot.id].request != slot.task->id) {
+                    prompts[slot.id] = { slot.task->id, unread(slot) };
+                }
+            }
+        }
+        return readers;
+    }
+
+    std::vector<ggml_lf_reading> readings_of(const std::vector<server_slot *> & readers) const {
         std::vector<ggml_lf_reading> readings;
         for (const server_slot * slot : readers) {
             const prompt & state = prompts[slot->id];
             readings.push_back({ state.request, (size_t) unread(*slot), (size_t) state.size, state.yielded, 0 });
         }
-        const server_slot * newest = nullptr;
-        for (const auto & token : server.batch.tokens) {
-            const server_slot & slot = server.slots[token.id_slot];
-            newest                   = newest && newest->task->id > slot.task->id ? newest : &slot;
+        return readings;
+    }
+
+    // `rows` has the slot of each row that the replies take.
+    static ggml_lf_replies replies_of(const std::vector<const server_slot *> & rows) {
+        if (rows.empty()) {
+            return { 0, -1, 0 };
         }
-        ggml_lf_fair_share_out(readings.data(), readings.size(), server.batch.size(), newest ? newest->task->id : -1,
-                newest ? newest->stats.t_gen_ms() / 1e3 : 0);
+        const server_slot * newest = *std::max_element(
+                rows.begin(), rows.end(), [](auto * a, auto * b) { return a->task->id < b->task->id; });
+        return { rows.size(), newest->task->id, newest->stats.t_gen_ms() / 1e3 };
+    }
+
+    void pace(const std::vector<server_slot *> & readers, parked_slots & parked) {
+        std::vector<const server_slot *> rows;
+        for (const auto & token : server.batch.tokens) {
+            rows.push_back(&server.slots[token.id_slot]);
+        }
+        auto readings = readings_of(readers);
+        ggml_lf_fair_share_out(readings.data(), readings.size(), replies_of(rows));
         for (size_t i = 0; i < readers.size(); i++) {
             prompts[readers[i]->id].share       = readings[i].share;
             prompts[readers[i]->id].is_yielding = readings[i].share == 0;

@@ -17,6 +17,14 @@ struct ggml_lf_reading {
     size_t share;
 };
 
+// The replies that generate in a step.
+struct ggml_lf_replies {
+    size_t rows;
+    int32_t newest;
+    // How long the newest has been generating.
+    double newest_seconds;
+};
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -29,12 +37,11 @@ bool ggml_lf_fair_is_worth_interrupting(size_t tokens, double elapsed);
 
 void ggml_lf_fair_note_interruption(size_t tokens);
 
-// There is at least one prompt. The replies have `rows` in this step, and the newest has generated for `newest_seconds`.
-void ggml_lf_fair_share_out(struct ggml_lf_reading *readings,
-                            size_t count,
-                            size_t rows,
-                            int32_t newest,
-                            double newest_seconds);
+// The longest draft for each of the replies, which have a row each so far.
+int32_t ggml_lf_fair_draft_limit(const struct ggml_lf_reading *readings, size_t count, struct ggml_lf_replies replies);
+
+// There is at least one prompt.
+void ggml_lf_fair_share_out(struct ggml_lf_reading *readings, size_t count, struct ggml_lf_replies replies);
 
 // The index of the request whose batch is next, or 0 if there is none.
 size_t ggml_lf_fair_next_turn(const double *waited, size_t count);

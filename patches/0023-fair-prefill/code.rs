@@ -13,23 +13,6 @@ use pacer::{Pacer, Prompt, Replies};
 
 pub static CODE: Code = Code::NONE;
 
-/// A prompt that is being read.
-#[repr(C)]
-pub struct Reading {
-    request: i32,
-    unread: usize,
-    size: usize,
-    yielded: f64,
-    /// The tokens that it may read in this step are written here.
-    share: usize,
-}
-
-impl Reading {
-    fn prompt(&self) -> Prompt {
-        Prompt { request: self.request, unread: self.unread, size: self.size, yielded: self.yielded }
-    }
-}
-
 fn pacer() -> MutexGuard<'static, Pacer> {
     static PACER: Mutex<Pacer> = Mutex::new(Pacer::new());
     PACER.lock().unwrap_or_else(PoisonError::into_inner)
@@ -58,20 +41,24 @@ extern "C" fn ggml_lf_fair_note_interruption(tokens: usize) {
 
 /// The longest draft for each of the replies, which have a row each so far.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_lf_fair_draft_limit(readings: *const Reading, count: usize, replies: Replies) -> i32 {
+unsafe extern "C" fn ggml_lf_fair_draft_limit(prompts: *const Prompt, count: usize, replies: Replies) -> i32 {
     // SAFETY: the header passes a vector's data and size.
-    let prompts: Vec<_> = unsafe { crate::sequences::slice(readings, count) }.iter().map(Reading::prompt).collect();
-    pacer().draft_limit(&prompts, replies).and_then(|limit| limit.try_into().ok()).unwrap_or(i32::MAX)
+    let prompts = unsafe { crate::sequences::slice(prompts, count) };
+    pacer().draft_limit(prompts, replies).and_then(|limit| limit.try_into().ok()).unwrap_or(i32::MAX)
 }
 
-/// There is at least one prompt.
+/// Writes to `shares` the tokens that each prompt may read in this step. There is at least one prompt.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_lf_fair_share_out(readings: *mut Reading, count: usize, replies: Replies) {
-    // SAFETY: the header passes a vector with its size.
-    let readings = unsafe { std::slice::from_raw_parts_mut(readings, count) };
-    let prompts: Vec<_> = readings.iter().map(Reading::prompt).collect();
-    let shares = pacer().share_out(&prompts, replies);
-    readings.iter_mut().zip(shares).for_each(|(reading, share)| reading.share = share);
+unsafe extern "C" fn ggml_lf_fair_share_out(
+    prompts: *const Prompt,
+    count: usize,
+    replies: Replies,
+    shares: *mut usize,
+) {
+    // SAFETY: the header passes two vectors of `count` items.
+    let (prompts, shares) =
+        unsafe { (crate::sequences::slice(prompts, count), std::slice::from_raw_parts_mut(shares, count)) };
+    shares.copy_from_slice(&pacer().share_out(prompts, replies));
     STATE.ran();
 }
 

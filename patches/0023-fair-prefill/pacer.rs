@@ -19,6 +19,7 @@ const YIELDED_SECONDS: f64 = 3.0;
 const INTERRUPT_SECONDS: f64 = 0.6;
 
 /// A prompt that is being read.
+#[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Prompt {
     /// Requests are numbered as they arrive.

@@ -19,7 +19,7 @@ fn small(args: &[&str]) -> Command {
     command
 }
 
-fn status_of<'a>(checks: &'a Value, id: &str) -> Vec<&'a str> {
+pub fn status_of<'a>(checks: &'a Value, id: &str) -> Vec<&'a str> {
     checks["checks"]
         .as_array()
         .unwrap()

@@ -5,6 +5,7 @@ use std::path::Path;
 use lf_models::gguf::{self, Header, Tensor, TensorInfo};
 use serde_json::Value;
 
+use crate::measuring::status_of;
 use crate::support::*;
 
 fn small(args: &[&str], model: &str, depth: &str) -> std::process::Command {
@@ -99,9 +100,8 @@ fn granite_is_measured_with_the_cache_that_aborts_stock() {
 
 #[test]
 fn on_granite_the_defaults_keep_their_budget_against_stock_with_the_same_cache() {
-    let ran = small(&["verify", "--check", "all"], GRANITE, "512").fails(0, &["0017 alone stands in"]);
-    let status = |cache: &str| ran.out.lines().find(|line| line.contains(cache))?.split(' ').next();
-    assert_eq!(status("All defaults, f16 cache"), Some("passed"), "{}", ran.out);
-    // "unchecked" says that it is within the budget of what this cache costs stock.
-    assert!(matches!(status("All defaults, q8_0 cache"), Some("passed" | "unchecked")), "{}", ran.out);
+    let ran = small(&["verify", "--json", "--check", "all"], GRANITE, "512").fails(0, &["0017 alone stands in"]);
+    let checks = serde_json::from_str(&ran.out).unwrap();
+    // The f16 cache comes first. For q8_0, "unchecked" says that it is within the budget of what that cache costs stock.
+    assert!(matches!(status_of(&checks, "all")[..], ["passed", "passed" | "unchecked"]), "{checks}");
 }

@@ -23,6 +23,9 @@ public:
                 rows.push_back(&slot);
             }
         }
+        if (rows.empty() || !server.spec) {
+            return;
+        }
         const auto    readings = readings_of(find_readers());
         const int32_t limit    = ggml_lf_fair_draft_limit(readings.data(), readings.size(), replies_of(rows));
         for (server_slot & slot : server.slots) {
@@ -157,11 +160,11 @@ private:
         return readers;
     }
 
-    std::vector<ggml_lf_reading> readings_of(const std::vector<server_slot *> & readers) const {
-        std::vector<ggml_lf_reading> readings;
+    std::vector<ggml_lf_prompt> readings_of(const std::vector<server_slot *> & readers) const {
+        std::vector<ggml_lf_prompt> readings;
         for (const server_slot * slot : readers) {
             const prompt & state = prompts[slot->id];
-            readings.push_back({ state.request, (size_t) unread(*slot), (size_t) state.size, state.yielded, 0 });
+            readings.push_back({ state.request, (size_t) unread(*slot), (size_t) state.size, state.yielded });
         }
         return readings;
     }
@@ -181,12 +184,13 @@ private:
         for (const auto & token : server.batch.tokens) {
             rows.push_back(&server.slots[token.id_slot]);
         }
-        auto readings = readings_of(readers);
-        ggml_lf_fair_share_out(readings.data(), readings.size(), replies_of(rows));
+        const auto          readings = readings_of(readers);
+        std::vector<size_t> shares(readers.size());
+        ggml_lf_fair_share_out(readings.data(), readings.size(), replies_of(rows), shares.data());
         for (size_t i = 0; i < readers.size(); i++) {
-            prompts[readers[i]->id].share       = readings[i].share;
-            prompts[readers[i]->id].is_yielding = readings[i].share == 0;
-            if (readings[i].share == 0) {
+            prompts[readers[i]->id].share       = shares[i];
+            prompts[readers[i]->id].is_yielding = shares[i] == 0;
+            if (shares[i] == 0) {
                 parked.add(*readers[i]);
             }
         }

@@ -8,13 +8,13 @@ struct ggml_compute_params;
 struct ggml_threadpool;
 
 // A prompt that is being read.
-struct ggml_lf_reading {
+struct ggml_lf_prompt {
+    // Requests are numbered as they arrive.
     int32_t request;
     size_t unread;
+    // The tokens that were unread at first, and the seconds for which it has stood back since.
     size_t size;
     double yielded;
-    // The tokens that it may read in this step are written here.
-    size_t share;
 };
 
 // The replies that generate in a step.
@@ -38,10 +38,13 @@ bool ggml_lf_fair_is_worth_interrupting(size_t tokens, double elapsed);
 void ggml_lf_fair_note_interruption(size_t tokens);
 
 // The longest draft for each of the replies, which have a row each so far.
-int32_t ggml_lf_fair_draft_limit(const struct ggml_lf_reading *readings, size_t count, struct ggml_lf_replies replies);
+int32_t ggml_lf_fair_draft_limit(const struct ggml_lf_prompt *prompts, size_t count, struct ggml_lf_replies replies);
 
-// There is at least one prompt.
-void ggml_lf_fair_share_out(struct ggml_lf_reading *readings, size_t count, struct ggml_lf_replies replies);
+// Writes to `shares` the tokens that each prompt may read in this step. There is at least one prompt.
+void ggml_lf_fair_share_out(const struct ggml_lf_prompt *prompts,
+                            size_t count,
+                            struct ggml_lf_replies replies,
+                            size_t *shares);
 
 // The index of the request whose batch is next, or 0 if there is none.
 size_t ggml_lf_fair_next_turn(const double *waited, size_t count);

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::sync::mpsc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use lf_overlay::manifest::{Request, Session, Start};
 use lf_overlay::{Result, store};
@@ -34,7 +34,8 @@ pub fn run(
         let server = Server::start(rig, &side, attention, &args)?;
         let start = Instant::now();
         let replies = server.ask(|client| chat.send_all(client, requests, session.together))?;
-        let (seconds, peak_bytes) = (start.elapsed().as_secs_f64(), server.peak_bytes());
+        let paused: u64 = requests.iter().map(|request| request.pause_seconds).sum();
+        let (seconds, peak_bytes) = (start.elapsed().as_secs_f64() - paused as f64, server.peak_bytes());
         let traces = server.stop()?;
         let sum = |timing: &str| replies.iter().filter_map(|reply| reply.timings[timing].as_f64()).sum::<f64>();
         let longest = |wait: fn(&Reply) -> f64| replies.iter().map(wait).fold(0.0, f64::max);
@@ -119,6 +120,7 @@ impl Chat<'_> {
         let message = |role: &str, text: &str| json!({"role": role, "content": self.rig.fill(text)});
         let (mut messages, mut replies) = (Vec::new(), Vec::new());
         for turn in turns {
+            std::thread::sleep(Duration::from_secs(turn.pause_seconds));
             messages.extend(turn.system.iter().map(|text| message("system", text)));
             messages.push(message("user", &turn.say));
             let reply = receive(client, &self.body(&messages, turn), signal)?;

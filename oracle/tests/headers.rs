@@ -26,7 +26,11 @@ fn runtime_headers() -> Vec<Header> {
     };
     vec![
         header("ggml-lf.h", &["abi.rs", "cpu/host.rs"], "ggml_lf_cpu_"),
-        header("ggml-lf-scheduler.h", &["serving/exports.rs", "serving/abi.rs"], "ggml_lf_sched_"),
+        header(
+            "ggml-lf-scheduler.h",
+            &["serving/exports.rs", "serving/abi.rs", "../../scheduler/src/phase.rs"],
+            "ggml_lf_sched_",
+        ),
         header("ggml-lf-gpu.h", &["gpu/exports.rs", "gpu/abi.rs"], "ggml_lf_gpu_"),
     ]
 }

@@ -367,6 +367,9 @@ pub struct Request {
     pub system: Option<String>,
     #[serde(default)]
     pub start: Start,
+    /// How long its client thinks before sending it. This is no part of the measured time.
+    #[serde(default)]
+    pub pause_seconds: u64,
     /// More fields for the request's body.
     #[serde(default)]
     pub fields: toml::Table,

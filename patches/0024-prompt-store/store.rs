@@ -28,6 +28,8 @@ struct Listing {
     seen: HashMap<String, Option<Key>>,
     /// The folder's date when it was last listed, if no later change could have the same.
     listed: Option<SystemTime>,
+    /// Whether the folder then had entries, and none of this identity.
+    is_foreign: bool,
 }
 
 pub struct Store {
@@ -80,7 +82,8 @@ impl PromptStore for Store {
         }
         listing.listed = changed.filter(|time| time.elapsed().is_ok_and(|age| age > TIME_GRAIN));
         let prefix = prefix_of(self.identity);
-        let names: HashSet<_> = self.folder.entries().filter(|name| name.starts_with(&prefix)).collect();
+        let (names, others): (HashSet<_>, _) = self.folder.entries().partition(|name| name.starts_with(&prefix));
+        listing.is_foreign = names.is_empty() && !others.is_empty();
         let gone = listing.seen.extract_if(|name, _| !names.contains(name)).filter_map(|(_, key)| key).collect();
         let mut added = Vec::new();
         for name in names {
@@ -93,6 +96,10 @@ impl PromptStore for Store {
             });
         }
         (added, gone)
+    }
+
+    fn is_foreign(&self) -> bool {
+        self.listing().is_foreign
     }
 
     fn read(&self, key: Key, load: &dyn Fn(StoredState) -> bool) -> bool {
@@ -173,6 +180,7 @@ mod tests {
         writer.apply(&[Change::Add(item.clone(), STATE)]);
         assert_eq!([reader.changes(), other.changes()], [(vec![item.clone()], vec![]), Default::default()]);
         assert!(has(&reader, &item) && !has(&other, &item));
+        assert!(!reader.is_foreign() && other.is_foreign());
         writer.apply(&[Change::Remove(item.key())]);
         assert_eq!(reader.changes(), (vec![], vec![item.key()]));
     }

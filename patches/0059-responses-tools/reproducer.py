@@ -1,15 +1,29 @@
 """Send /v1/responses a tool of the type "namespace" or "custom". The reply counts as many input tokens as without
 it."""
 
-from chats import NOTE, QWEN, RESPONSES, USER, ChatServer, qwen_call, request, tool
+import json
+import re
+
+from chats import GLM, GPT_OSS, NOTE, QWEN, RESPONSES, USER, ChatServer, qwen_call, request, tool
 from harness import Json, expect
 
-GRAMMAR = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}
+GRAMMAR = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/s"}
 TOOLS = [
     {"type": "namespace", "name": "desk", "description": "Paper work.", "tools": [tool(RESPONSES, "note", NOTE)]},
     {"type": "custom", "name": "patch", "description": "Edits files.", "format": GRAMMAR},
 ]
 PATCH = '+ "a"\n- \\b é'
+SCRIPTED = 'add "b"\n+7'
+LINES = """// A header, and its lines.
+?start: header line+ [END]
+header: VERB /"[^"]*"/ LF
+line: "+" INT -> added
+    | "-" INT
+VERB: "ADD"i | "drop"
+END: "."
+%import common (INT, LF)
+%ignore " "
+"""
 
 
 def expect_call(server: ChatServer, wanted: dict[str, str]) -> list[Json]:
@@ -22,6 +36,26 @@ def expect_call(server: ChatServer, wanted: dict[str, str]) -> list[Json]:
     added = [event["item"] for event in events if event["type"] == "response.output_item.added"]
     expect(all(added[-1][key] == wanted[key] for key in ("type", "name")), f"the call opens as {added[-1]}")
     return events
+
+
+def input_under(server: ChatServer, syntax: str, definition: str) -> str:
+    tools = [{"type": "custom", "name": "patch", "format": {**GRAMMAR, "syntax": syntax, "definition": definition}}]
+    return str(server.ask(RESPONSES, request(RESPONSES, tools=tools))["output"][-1].get("input"))
+
+
+def expect_grammars_to_hold(server: ChatServer) -> None:
+    """The model wants to write SCRIPTED. It may where the grammar allows that, and otherwise writes what it must."""
+    for syntax, definition, wanted in (
+        ("lark", LINES, re.escape(SCRIPTED)),
+        ("regex", r'^\w{3}(?i:\s"B"\n)\+[^a-z]é?$', re.escape(SCRIPTED)),
+        ("regex", r'[x-z]{2}"\\\t\d', r'[x-z]{2}"\\\t\d'),
+        ("lark", 'start: ("x" DIGIT) ~ 2 | "y".."z"\n%import common.DIGIT', r"x\dx\d|[yz]"),
+    ):
+        found = input_under(server, syntax, definition)
+        expect(re.fullmatch(wanted, found), f"under {definition!r} the input is {found!r}")
+    for syntax, definition in (("regex", "(?=a)b"), ("regex", "(" * 9999), ("lark", "start: absent"), ("peg", "a")):
+        tools = [{**TOOLS[1], "format": {**GRAMMAR, "syntax": syntax, "definition": definition}}]
+        server.expect_refusal(RESPONSES, request(RESPONSES, tools=tools), "the grammar of the tool")
 
 
 def reproduce() -> None:
@@ -46,3 +80,9 @@ def reproduce() -> None:
 
     server.expect_refusal(RESPONSES, request(RESPONSES, tools=[{"type": "web_search"}]), "web_search")
     server.expect_refusal(RESPONSES, request(RESPONSES, tools=[*TOOLS, tool(RESPONSES, "desk__note")]), "desk__note")
+
+    # Two templates that write a string as it is, and one that writes JSON.
+    as_glm = f"So.</think><tool_call>patch<arg_key>input</arg_key><arg_value>{SCRIPTED}</arg_value></tool_call>"
+    as_json = "<|channel|>commentary to=functions.patch<|message|>" + json.dumps({"input": SCRIPTED})
+    for template, call in ((QWEN, qwen_call("patch", "input", SCRIPTED)), (GLM, as_glm), (GPT_OSS, as_json)):
+        expect_grammars_to_hold(ChatServer(template, call))

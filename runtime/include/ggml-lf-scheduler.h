@@ -22,6 +22,10 @@ enum ggml_lf_sched_action_kind {
     GGML_LF_SCHED_ACTION_KIND_STORE,
     GGML_LF_SCHED_ACTION_KIND_TOUCH,
     GGML_LF_SCHED_ACTION_KIND_UNSTORE,
+    GGML_LF_SCHED_ACTION_KIND_RENDER,
+    GGML_LF_SCHED_ACTION_KIND_READ_ECHOED,
+    GGML_LF_SCHED_ACTION_KIND_READ_BARE,
+    GGML_LF_SCHED_ACTION_KIND_RELEASE,
 };
 
 enum ggml_lf_sched_part_kind {
@@ -32,9 +36,11 @@ enum ggml_lf_sched_part_kind {
 
 enum ggml_lf_sched_phase {
     GGML_LF_SCHED_PHASE_IDLE,
+    // It has a request, and the base has not yet dropped the tokens that this does not start with.
     GGML_LF_SCHED_PHASE_STARTING,
     GGML_LF_SCHED_PHASE_READING,
     GGML_LF_SCHED_PHASE_GENERATING,
+    // It is a further choice of another slot's request, and waits for that prompt.
     GGML_LF_SCHED_PHASE_FOLLOWING,
 };
 
@@ -43,6 +49,8 @@ struct ggml_lf_sched_duties {
     bool plans_steps;
     // Whether requests go to the scheduler's queue.
     bool manages_prompts;
+    // Whether chats are to offer their next turns.
+    bool reads_ahead;
 };
 
 struct ggml_lf_sched_config {
@@ -61,6 +69,10 @@ struct ggml_lf_sched_config {
     double least_similarity;
     bool clears_idle_slots;
     bool can_interrupt;
+    // What can make a token's bits depend on its batch.
+    bool uses_gpu;
+    bool lacks_flash_attention;
+    bool has_varying_op;
 };
 
 // What the server computes its states with.
@@ -112,7 +124,8 @@ struct ggml_lf_sched_plan {
     size_t action_count;
     // For each slot, if there are no actions.
     const struct ggml_lf_sched_rows *rows;
-    bool is_chunked;
+    // Whether the adapter must wait for the end of the step, which a GPU would otherwise run in the background.
+    bool is_awaited;
     // In seconds; 0 for never.
     double wake_after;
     const int32_t *short_of_cells;
@@ -136,6 +149,14 @@ struct ggml_lf_sched_request {
     bool is_text;
     bool shifts_cells;
     size_t group;
+    bool is_guess;
+};
+
+struct ggml_lf_sched_next_turn {
+    bool is_offered;
+    // Both are empty until it has been rendered.
+    struct ggml_lf_sched_tokens echoed;
+    struct ggml_lf_sched_tokens bare;
 };
 
 struct ggml_lf_sched_slot {
@@ -151,6 +172,7 @@ struct ggml_lf_sched_slot {
     size_t checkpoint_count;
     size_t generated;
     size_t rows;
+    struct ggml_lf_sched_next_turn next_turn;
 };
 
 struct ggml_lf_sched_snapshot {
@@ -162,7 +184,11 @@ struct ggml_lf_sched_snapshot {
     int32_t free_cells;
     size_t ram_budget;
     bool is_writing;
+    bool is_rendering;
 };
+
+// Copies a text to the place that its first argument stands for.
+typedef void (*ggml_lf_sched_report)(void*, const char*, size_t);
 
 struct ggml_lf_sched_step_result {
     size_t rows;
@@ -216,8 +242,15 @@ const struct ggml_lf_sched_key *ggml_lf_sched_take_freed(size_t *count);
 // An action has failed, and its slot has been emptied. `item` is the one that it was loading, or null.
 void ggml_lf_sched_note_failure(size_t slot, const struct ggml_lf_sched_key *item);
 
-// The slot's request has ended, having read `read` tokens. This hands `report` a line on where the others came from.
-void ggml_lf_sched_finish(size_t slot, size_t read, void (*report)(void*, const char*, size_t), void *to);
+// Hands `report` a JSON object with the fields for the `timings` of the slot's request, which reused `cached` tokens.
+void ggml_lf_sched_describe_cost(size_t slot, size_t cached, ggml_lf_sched_report report, void *to);
+
+// The slot's request has ended, having reused `cached` tokens of its prompt and read `read`. This counts them, and
+// hands `report` the same as text. Returns the token at which it left a known prompt, or else 0.
+size_t ggml_lf_sched_finish_prompt(size_t slot, size_t cached, size_t read, ggml_lf_sched_report report, void *to);
+
+// Any other task of the slot has ended. If it was a guess, it has read `read_ahead` tokens.
+void ggml_lf_sched_finish(size_t slot, size_t read_ahead);
 
 // Returns the slot to which all the rows must belong, if a newcomer may interrupt the batch, and otherwise -1.
 int32_t ggml_lf_sched_begin_batch(size_t rows, double now);

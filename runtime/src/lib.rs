@@ -20,9 +20,11 @@ mod series;
 pub mod serving;
 mod startup;
 mod state;
+mod total;
 
 pub use decline::Decline;
 pub use process::{log, machine, settings};
 pub use saved::{build_of, folder as home_folder};
 pub use series::Series;
-pub use state::{Code, Context, State, Total};
+pub use state::{Code, Context, State};
+pub use total::Total;

@@ -5,7 +5,6 @@ mod stats_file;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Once;
-use std::sync::atomic::Ordering;
 
 use lf_switches::{Device, STATS};
 use serde::Serialize;
@@ -80,11 +79,6 @@ pub(crate) fn prometheus() -> String {
             let _ = writeln!(declines, "ggml_lf_patch_declines_total{{{labels},reason=\"{reason}\"}} {count}");
         }
     }
-    for total in states().filter_map(|state| state.code).flat_map(|code| code.totals) {
-        let (name, value) = (format!("ggml_lf_{}", total.name), total.value.load(Ordering::Relaxed));
-        let _ = writeln!(declines, "{}{name} {value}", family(&name, "counter", total.help));
-    }
-    let name = "ggml_lf_prompt_tokens_total";
-    let sources = family(name, "counter", "Prompt tokens of finished requests, by where they came from");
-    on + &runs + &declines + &sources + &crate::serving::prompt_token_metrics(name)
+    let totals = states().filter_map(|state| state.code).flat_map(|code| code.totals).chain(&crate::serving::TOTALS);
+    on + &runs + &declines + &totals.map(ToString::to_string).collect::<String>()
 }

@@ -18,23 +18,6 @@ pub struct Context {
     pub has_gpu: bool,
 }
 
-/// A counter of a patch's own, for `/metrics`.
-pub struct Total {
-    pub(crate) name: &'static str,
-    pub(crate) help: &'static str,
-    pub(crate) value: AtomicU64,
-}
-
-impl Total {
-    pub const fn new(name: &'static str, help: &'static str) -> Self {
-        Self { name, help, value: AtomicU64::new(0) }
-    }
-
-    pub fn add(&self, count: u64) {
-        self.value.fetch_add(count, Ordering::Relaxed);
-    }
-}
-
 /// What the runtime asks of a patch. A patch with hooks of its own needs none of it.
 pub struct Code {
     /// What a user should know when a context starts with the patch on, such as an option that it needs.
@@ -49,7 +32,7 @@ pub struct Code {
     pub cpu_ops: &'static [cpu::Op],
     pub cpu_fusion: Option<cpu::Fusion>,
     pub gpu: Option<gpu::Rules>,
-    pub totals: &'static [&'static Total],
+    pub totals: &'static [&'static crate::Total],
     pub policy: Option<serving::Policy>,
 }
 

@@ -7,10 +7,13 @@
 mod account;
 mod admission;
 mod costs;
+mod misses;
 mod pacing;
+mod phase;
 mod placement;
 mod plan;
 mod prefixes;
+mod reading_ahead;
 mod resume;
 mod saving;
 mod snapshot;
@@ -18,11 +21,12 @@ mod tokens;
 
 use std::collections::BTreeMap;
 
-pub use account::Account;
+pub use account::{Account, Miss, StoreMiss};
 pub use costs::{DraftCosts, MOST_DRAFT_ROWS};
-pub use plan::{Action, Part, Rows, StepPlan, StepResult};
+pub use phase::Phase;
+pub use plan::{Action, Form, Part, Rows, StepPlan, StepResult};
 pub use prefixes::{Item, Key};
-pub use snapshot::{Config, Phase, Policies, Request, Slot, Snapshot};
+pub use snapshot::{Config, NextTurn, Policies, Request, Slot, Snapshot};
 pub use tokens::{Token, media_token};
 
 use costs::Costs;
@@ -32,6 +36,7 @@ pub struct Scheduler {
     config: Config,
     costs: Costs,
     prefixes: Prefixes,
+    history: misses::History,
     slots: Vec<SlotRecord>,
     /// For each request that waits for slots or cells, how many later ones have gone before it.
     overtaken: BTreeMap<i32, usize>,
@@ -49,6 +54,11 @@ struct SlotRecord {
     asked: usize,
     /// Whether it holds tokens that the store may lack.
     has_news: bool,
+    /// Whether its last request could have taken all of its prompt from the cache.
+    may_reuse_all: bool,
+    conversation: reading_ahead::Conversation,
+    /// Whether as much has been read ahead of that request as ever will be.
+    is_guess_over: bool,
     run: Option<Run>,
 }
 
@@ -56,6 +66,8 @@ struct SlotRecord {
 #[derive(Default)]
 struct Run {
     request: i32,
+    /// A guess gets its number from the caller, so `request` is not that.
+    is_guess: bool,
     /// Whether its slot has yet to be given the known part of its prompt.
     needs_start: bool,
     failed_starts: usize,
@@ -71,6 +83,7 @@ impl Scheduler {
         Self {
             costs: Costs::new(config.ubatch),
             prefixes: Prefixes::new(config.block),
+            history: misses::History::new(config.block),
             slots: (0..config.slots).map(|_| SlotRecord::default()).collect(),
             overtaken: BTreeMap::new(),
             has_launched: false,
@@ -84,10 +97,15 @@ impl Scheduler {
         self.follow(snapshot, now);
         self.settle(snapshot.ram_budget);
         let mut plan = StepPlan::default();
+        if self.go_on_reading_ahead(snapshot, &mut plan) {
+            return plan;
+        }
         if self.config.policies.manages_prompts() {
             self.admit(snapshot, &mut plan);
         }
-        if plan.actions.is_empty() && snapshot.slots.iter().all(|slot| slot.request.is_none()) {
+        let is_idle = plan.actions.is_empty() && snapshot.slots.iter().all(|slot| slot.request.is_none());
+        // The store waits for what is read ahead, since that replaces the slot's last tokens.
+        if is_idle && !self.begin_reading_ahead(snapshot, now, &mut plan) {
             self.store_when_quiet(snapshot, now, &mut plan);
         }
         if plan.actions.is_empty() {
@@ -107,6 +125,11 @@ impl Scheduler {
         }
     }
 
+    /// Where the prompt of the slot's request came from.
+    pub fn account(&self, slot: usize) -> Option<Account> {
+        self.run(slot).map(|run| run.account)
+    }
+
     /// The slot's request has ended. Returns where its prompt came from.
     pub fn finish(&mut self, slot: usize) -> Option<Account> {
         let run = self.slots[slot].run.take()?;
@@ -124,6 +147,10 @@ impl Scheduler {
     /// Brings the records up to date with requests that the base has started or ended by itself.
     fn follow(&mut self, snapshot: &Snapshot, now: f64) {
         for (at, slot) in snapshot.slots.iter().enumerate() {
+            if slot.request.is_some_and(|request| request.is_guess) {
+                (self.run_mut(at).is_guess, self.slots[at].has_news) = (true, true);
+                continue;
+            }
             if self.run(at).map(|run| run.request) != slot.request.map(|request| request.id) {
                 self.finish(at);
                 self.slots[at].run = slot.request.map(|request| Run { request: request.id, ..Run::default() });
@@ -131,6 +158,7 @@ impl Scheduler {
             if let Some(request) = slot.request {
                 let record = &mut self.slots[at];
                 (record.last_used, record.asked, record.has_news) = (now, request.tokens.len(), true);
+                (record.may_reuse_all, record.is_guess_over) = (request.reusable >= request.tokens.len(), false);
                 self.storing.note_activity(now);
             }
         }

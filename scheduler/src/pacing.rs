@@ -27,7 +27,7 @@ const INTERRUPT_SECONDS: f64 = 0.6;
 pub struct Pacer {
     steps: u64,
     /// The slot that has this step to itself and may be interrupted, and the tokens that it had before the step.
-    lone: Option<(usize, usize)>,
+    pub lone: Option<(usize, usize)>,
     /// The rows of the running batch, and when it began.
     batch: (usize, f64),
 }
@@ -161,7 +161,12 @@ impl Scheduler {
     /// A batch of `rows` begins. Returns the slot to which they must all belong, if a newcomer may interrupt it.
     pub fn begin_batch(&mut self, rows: usize, now: f64) -> Option<usize> {
         self.pacer.batch = (rows, now);
-        self.pacer.lone.filter(|_| self.has_long_to_go(now)).map(|(slot, _)| slot)
+        self.pacer.lone.filter(|_| self.is_guess_running() || self.has_long_to_go(now)).map(|(slot, _)| slot)
+    }
+
+    /// Whether the batch that may be interrupted is a guess's.
+    pub fn is_guess_running(&self) -> bool {
+        self.pacer.lone.and_then(|(slot, _)| self.run(slot)).is_some_and(|run| run.is_guess)
     }
 
     fn has_long_to_go(&self, now: f64) -> bool {
@@ -172,12 +177,19 @@ impl Scheduler {
 
     /// Whether to stop the running batch, now that its own request is cancelled.
     pub fn interrupts_for_cancel(&self, request: i32, now: f64) -> bool {
-        let is_lone = self.pacer.lone.and_then(|(slot, _)| self.run(slot)).is_some_and(|run| run.request == request);
+        let is_lone = self
+            .pacer
+            .lone
+            .and_then(|(slot, _)| self.run(slot))
+            .is_some_and(|run| !run.is_guess && run.request == request);
         is_lone && self.has_long_to_go(now)
     }
 
     /// Whether to stop the running batch for a request that has just arrived. Of the slots, only the tokens are read.
     pub fn interrupts_for(&self, snapshot: &Snapshot, newcomer: &Request, now: f64) -> bool {
+        if self.is_guess_running() {
+            return true;
+        }
         let Some((at, depth)) = self.pacer.lone.filter(|_| newcomer.is_text && self.has_long_to_go(now)) else {
             return false;
         };

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use crate::plan::Action;
 use crate::resume::{LEAST_GAIN, Resume};
 use crate::tokens::common;
-use crate::{Phase, Request, Run, Scheduler, Snapshot};
+use crate::{Account, Miss, Phase, Request, Run, Scheduler, Snapshot};
 
 /// A prompt waits for another's reading only for this many tokens or more.
 const LEAST_WAITED_FOR: usize = 32;
@@ -113,11 +113,15 @@ impl Scheduler {
         let slot = &snapshot.slots[at];
         let common = slot.common(request.scope, request.tokens);
         let mut actions = Vec::new();
-        if self.displaces(snapshot, at, request) || 2 * common < slot.tokens.len() {
+        let displaces = self.displaces(snapshot, at, request);
+        let own = Some(at).filter(|_| common > 0 && !displaces);
+        self.slots[at].conversation = self.conversation_of(snapshot, request, own);
+        if displaces || 2 * common < slot.tokens.len() {
             actions = self.save(snapshot, at);
         }
         // With shifts, the base looks for the prompt's later passages among the slot's tokens.
         if slot.scope != request.scope || request.reusable == 0 || (common == 0 && !request.shifts_cells) {
+            self.history.note_displaced(slot.scope, slot.shared_tokens());
             actions.push(Action::Clear { slot: at });
         }
         actions.extend(followers.iter().map(|slot| Action::Follow { slot: *slot }));
@@ -130,15 +134,21 @@ impl Scheduler {
 
     /// Gives a launched request the known part of its prompt.
     pub(crate) fn start(&mut self, snapshot: &Snapshot, at: usize, request: &Request) -> Vec<Action> {
-        let may_load = self.run_mut(at).failed_starts < MOST_FAILED_STARTS;
+        let failed_starts = self.run_mut(at).failed_starts;
         let mut resume = self.best_resume(snapshot, at, request.scope, request.wanted());
-        if !may_load || !self.can_load(snapshot, at, &resume) {
+        let (best, has_space) = (resume.account, self.can_load(snapshot, at, &resume));
+        if failed_starts >= MOST_FAILED_STARTS || !has_space {
             resume = self.resume_alone(snapshot, at, request.scope, request.wanted());
         }
         self.prefixes.touch(resume.items.iter().copied());
         self.storing.note_used(&resume.items);
+        let begun_at = self.slots[at].conversation.begun_at.take();
+        let read_ahead = begun_at.map_or(0, |begun_at| resume.account.from_slot.saturating_sub(begun_at));
+        let account = Account { read_ahead, known: best.known, diverged: best.diverged, ..resume.account };
+        let obstacle = if failed_starts > 0 { Some(Miss::Unreadable) } else { (!has_space).then_some(Miss::NoSpace) };
+        let account = self.explain(snapshot, at, request, account, obstacle);
         let run = self.run_mut(at);
-        (run.needs_start, run.account) = (false, resume.account);
+        (run.needs_start, run.account) = (false, account);
 
         let slot = &snapshot.slots[at];
         let is_own = resume.account.from_slot == resume.end;

@@ -13,6 +13,13 @@ pub enum Part {
     Item(Key),
 }
 
+/// Whether a next turn has the last reply's reasoning.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Echoed,
+    Bare,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     /// The slot goes to a further choice of the request that is launched next.
@@ -79,6 +86,19 @@ pub enum Action {
     Unstore {
         key: Key,
     },
+    /// Starts to render the slot's next turn, on another thread.
+    Render {
+        slot: usize,
+    },
+    /// Launches a form of the slot's next turn as a guess.
+    ReadAhead {
+        slot: usize,
+        form: Form,
+    },
+    /// Ends a guess. The slot keeps what it has read.
+    Release {
+        slot: usize,
+    },
 }
 
 /// What one slot may put in the step.
@@ -103,6 +123,8 @@ pub struct StepPlan {
     pub rows: Vec<Rows>,
     /// Whether prompts are read in chunks. The caller then waits for the step's end, so that its time is known.
     pub is_chunked: bool,
+    /// Whether the step is a guess's. The caller waits for the end of that too, so that no work is left queued on a GPU.
+    pub is_reading_ahead: bool,
     /// An idle server should ask again after so many seconds.
     pub wake_after: Option<f64>,
     /// The requests that have just begun to wait for cells.

@@ -9,13 +9,13 @@ use crate::tokens::{Token, common, is_media};
 use crate::{Scheduler, Slot, Snapshot};
 
 /// A shorter prompt is quick to compute again, so it is not stored.
-const LEAST_STORED: usize = 256;
+pub const LEAST_STORED: usize = 256;
 /// While the server runs, a conversation is stored again once it has grown by this many tokens.
 const LEAST_GROWTH: usize = 64;
 /// The store keeps a prompt's first checkpoint, which usually ends the system prompt, and so many of its last ones.
 const LAST_STORED_CHECKPOINTS: usize = 4;
-/// A client that sends its next request within this time is served before anything is stored.
-const QUIET_SECONDS: f64 = 0.2;
+/// A client that sends its next request within this time is served before anything is stored or read ahead.
+pub const QUIET_SECONDS: f64 = 0.2;
 /// Items are copied on the server's own thread, so only this many go at a time.
 const ITEMS_PER_WRITE: usize = 32;
 
@@ -49,6 +49,10 @@ impl Storing {
     pub fn note_activity(&mut self, now: f64) {
         self.last_active = now;
         self.sent.clear();
+    }
+
+    pub fn is_quiet(&self, now: f64) -> bool {
+        now - self.last_active >= QUIET_SECONDS
     }
 
     pub fn note_used(&mut self, items: &[Key]) {
@@ -102,6 +106,7 @@ impl Scheduler {
 
     /// Some server has written this item to the store.
     pub fn note_stored(&mut self, item: Item) {
+        self.history.note_stored(&item);
         self.prefixes.insert(item).1.is_stored = true;
     }
 
@@ -170,6 +175,7 @@ impl Scheduler {
     /// Keeps an idle slot's conversation in RAM, if it fits there.
     pub(crate) fn save(&mut self, snapshot: &Snapshot, at: usize) -> Vec<Action> {
         let slot = &snapshot.slots[at];
+        self.history.note_displaced(slot.scope, slot.shared_tokens());
         let (tokens, checkpoints) = self.resumable(slot);
         if !self.fits_ram(snapshot, tokens.len()) {
             return Vec::new();
@@ -250,7 +256,7 @@ impl Scheduler {
         if !self.config.policies.stores_prompts {
             return self.storing.used.clear();
         }
-        if snapshot.is_writing || now - self.storing.last_active < QUIET_SECONDS {
+        if snapshot.is_writing || !self.storing.is_quiet(now) {
             plan.wake_after = Some(QUIET_SECONDS);
         } else {
             plan.actions = self.next_writes(snapshot, LEAST_GROWTH);

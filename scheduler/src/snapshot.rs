@@ -1,5 +1,6 @@
 //! What the scheduler is told: the server's shape once, and its requests and slots before each decision.
 
+use crate::Phase;
 use crate::prefixes::Key;
 use crate::tokens::{Token, common};
 
@@ -11,12 +12,14 @@ pub struct Policies {
     pub chunks_prefill: bool,
     /// Prompts are kept on disk.
     pub stores_prompts: bool,
+    /// An idle slot reads its conversation's next turn.
+    pub reads_ahead: bool,
 }
 
 impl Policies {
     /// Whether the queue, the choice of slots and the cache in RAM are the scheduler's. Otherwise they are the base's.
     pub fn manages_prompts(&self) -> bool {
-        self.shares_prefixes || self.stores_prompts
+        self.shares_prefixes || self.stores_prompts || self.reads_ahead
     }
 }
 
@@ -66,17 +69,21 @@ pub struct Request<'a> {
     pub shifts_cells: bool,
     /// Requests of two groups cannot be in one batch.
     pub group: usize,
+    /// Whether it is the scheduler's own guess of a next turn, for which no client waits.
+    pub is_guess: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
-    Idle,
-    /// It has a request, and the base has not yet dropped the tokens that this does not start with.
-    Starting,
-    Reading,
-    Generating,
-    /// It is a further choice of another slot's request, and waits for that prompt.
-    Following,
+/// The prompt that the next request of a slot's conversation will probably start with.
+#[derive(Debug, Clone, Copy)]
+pub enum NextTurn<'a> {
+    Unknown,
+    /// The slot's last request was a chat, and [`crate::Action::Render`] would give the tokens.
+    Unrendered,
+    /// From a client that sends the reply's reasoning back, and from one that does not. The two may be the same.
+    Rendered {
+        echoed: &'a [Token],
+        bare: &'a [Token],
+    },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -97,6 +104,7 @@ pub struct Slot<'a> {
     pub generated: usize,
     /// The rows of its reply's next step, before any new draft.
     pub rows: usize,
+    pub next_turn: NextTurn<'a>,
 }
 
 impl Slot<'_> {
@@ -137,4 +145,6 @@ pub struct Snapshot<'a> {
     pub ram_budget: usize,
     /// Whether the last items that were sent to the store are still being written.
     pub is_writing: bool,
+    /// Whether a next turn is being rendered. The caller asks again when that is done.
+    pub is_rendering: bool,
 }

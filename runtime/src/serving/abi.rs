@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use lf_scheduler as rust;
+use lf_scheduler::{self as rust, Phase};
 
 use super::store;
 use crate::sequences::slice;
@@ -43,6 +43,10 @@ pub struct Config {
     least_similarity: f64,
     clears_idle_slots: bool,
     can_interrupt: bool,
+    /// What can make a token's bits depend on its batch.
+    uses_gpu: bool,
+    lacks_flash_attention: bool,
+    has_varying_op: bool,
 }
 
 /// What the server computes its states with.
@@ -61,6 +65,8 @@ pub struct Duties {
     pub plans_steps: bool,
     /// Whether requests go to the scheduler's queue.
     pub manages_prompts: bool,
+    /// Whether chats are to offer their next turns.
+    pub reads_ahead: bool,
 }
 
 #[repr(C)]
@@ -76,17 +82,15 @@ pub struct Request {
     is_text: bool,
     shifts_cells: bool,
     group: usize,
+    is_guess: bool,
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[allow(dead_code)] // The adapter makes these.
-pub enum Phase {
-    Idle,
-    Starting,
-    Reading,
-    Generating,
-    Following,
+pub struct NextTurn {
+    is_offered: bool,
+    /// Both are empty until it has been rendered.
+    echoed: Tokens,
+    bare: Tokens,
 }
 
 #[repr(C)]
@@ -103,6 +107,7 @@ pub struct Slot {
     checkpoint_count: usize,
     generated: usize,
     rows: usize,
+    next_turn: NextTurn,
 }
 
 #[repr(C)]
@@ -115,6 +120,7 @@ pub struct Snapshot {
     free_cells: i32,
     ram_budget: usize,
     is_writing: bool,
+    is_rendering: bool,
 }
 
 #[repr(C)]
@@ -154,6 +160,10 @@ pub enum ActionKind {
     Store,
     Touch,
     Unstore,
+    Render,
+    ReadEchoed,
+    ReadBare,
+    Release,
 }
 
 #[repr(C)]
@@ -183,7 +193,8 @@ pub struct Plan {
     pub action_count: usize,
     /// For each slot, if there are no actions.
     pub rows: *const Rows,
-    pub is_chunked: bool,
+    /// Whether the adapter must wait for the end of the step, which a GPU would otherwise run in the background.
+    pub is_awaited: bool,
     /// In seconds; 0 for never.
     pub wake_after: f64,
     pub short_of_cells: *const i32,
@@ -232,6 +243,16 @@ impl From<rust::Key> for Key {
 }
 
 impl Config {
+    /// Why a reply could depend on how its prompt was cut into batches.
+    pub fn why_bits_vary(&self) -> Option<&'static str> {
+        let causes = [
+            (self.uses_gpu, "a GPU's bits depend on the batch"),
+            (self.lacks_flash_attention, "without -fa on, bits depend on the batch"),
+            (self.has_varying_op, "this model's bits depend on the batch"),
+        ];
+        causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
+    }
+
     pub fn with(&self, policies: rust::Policies) -> rust::Config {
         rust::Config {
             policies,
@@ -269,22 +290,26 @@ impl Tokens {
 
 impl Request {
     pub fn view(&self) -> rust::Request<'_> {
-        let Self { id, reusable, reply, choices, is_text, shifts_cells, group, .. } = *self;
+        let Self { id, reusable, reply, choices, is_text, shifts_cells, group, is_guess, .. } = *self;
         let (scope, tokens, slot) = (self.scope.into(), self.tokens.view(), self.slot.try_into().ok());
-        rust::Request { id, scope, tokens, reusable, reply, slot, choices, is_text, shifts_cells, group }
+        rust::Request { id, scope, tokens, reusable, reply, slot, choices, is_text, shifts_cells, group, is_guess }
+    }
+}
+
+impl NextTurn {
+    fn view(&self) -> rust::NextTurn<'_> {
+        match (self.is_offered, self.echoed.view(), self.bare.view()) {
+            (false, ..) => rust::NextTurn::Unknown,
+            (true, [], []) => rust::NextTurn::Unrendered,
+            (true, echoed, bare) => rust::NextTurn::Rendered { echoed, bare },
+        }
     }
 }
 
 impl Slot {
     fn view(&self) -> rust::Slot<'_> {
         rust::Slot {
-            phase: match self.phase {
-                Phase::Idle => rust::Phase::Idle,
-                Phase::Starting => rust::Phase::Starting,
-                Phase::Reading => rust::Phase::Reading,
-                Phase::Generating => rust::Phase::Generating,
-                Phase::Following => rust::Phase::Following,
-            },
+            phase: self.phase,
             request: (self.phase != Phase::Idle).then(|| self.request.view()),
             tokens: self.tokens.view(),
             scope: self.scope.into(),
@@ -295,6 +320,7 @@ impl Slot {
             checkpoints: unsafe { slice(self.checkpoints, self.checkpoint_count) },
             generated: self.generated,
             rows: self.rows,
+            next_turn: self.next_turn.view(),
         }
     }
 }
@@ -309,6 +335,7 @@ impl Snapshot {
             free_cells: self.free_cells.try_into().ok(),
             ram_budget: self.ram_budget,
             is_writing: self.is_writing,
+            is_rendering: self.is_rendering,
         })
     }
 }
@@ -371,6 +398,10 @@ impl From<rust::Action> for Action {
             Store { key, from } => Self { from: from.into(), ..of(Kind::Store, key) },
             Touch { key } => of(Kind::Touch, key),
             Unstore { key } => of(Kind::Unstore, key),
+            Render { slot } => on(Kind::Render, slot),
+            ReadAhead { slot, form: rust::Form::Echoed } => on(Kind::ReadEchoed, slot),
+            ReadAhead { slot, form: rust::Form::Bare } => on(Kind::ReadBare, slot),
+            Release { slot } => on(Kind::Release, slot),
         }
     }
 }

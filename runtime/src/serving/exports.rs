@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_void};
 use lf_scheduler::{Policies, Scheduler, StepPlan};
 
 use super::abi::{ActionKind, Bytes, Config, Duties, Key, Origin, Plan, Request, Snapshot, State, StepResult, Write};
-use super::{Change, Policy, SERVER, Server, UNREADABLE, add_to_totals, lock, policies_that_are_on, with_server};
+use super::{Change, Policy, SERVER, Server, UNREADABLE, cost, lock, policies_that_are_on, with_server};
 use crate::sequences::{path, slice};
 
 /// Starts the scheduler afresh. Call it after each load of the model.
@@ -17,25 +17,38 @@ unsafe extern "C" fn ggml_lf_sched_open(config: &Config, origin: &Origin) -> Dut
         let options = CStr::from_ptr(origin.options).to_string_lossy().into_owned();
         super::Origin { options, build: crate::build_of(origin.library), files }
     };
-    let (mut sharing, mut chunking, mut store) = (None, None, None);
+    let (mut sharing, mut chunking, mut store, mut reading_ahead) = (None, None, None, None);
     for (state, policy) in policies_that_are_on().filter(|_| config.is_causal) {
         match policy {
             Policy::SharePrefixes => sharing = Some(state),
             Policy::ChunkPrefill => chunking = Some(state),
             Policy::StorePrompts(open) => store = open(&origin()).map(|store| (state, store)),
+            Policy::ReadAhead(allows) => reading_ahead = Some(state).filter(|_| allows(config.why_bits_vary())),
         }
     }
     let policies = Policies {
         shares_prefixes: sharing.is_some(),
         chunks_prefill: chunking.is_some(),
         stores_prompts: store.is_some(),
+        reads_ahead: reading_ahead.is_some(),
     };
     let scheduler = Scheduler::new(config.with(policies));
     let (listed_for, staged, actions, rows, short_of_cells, freed) = Default::default();
-    *lock(&SERVER) =
-        Some(Server { scheduler, sharing, chunking, store, listed_for, staged, actions, rows, short_of_cells, freed });
-    let manages_prompts = policies.manages_prompts();
-    Duties { plans_steps: manages_prompts || policies.chunks_prefill, manages_prompts }
+    *lock(&SERVER) = Some(Server {
+        scheduler,
+        sharing,
+        chunking,
+        reading_ahead,
+        store,
+        listed_for,
+        staged,
+        actions,
+        rows,
+        short_of_cells,
+        freed,
+    });
+    let (manages_prompts, reads_ahead) = (policies.manages_prompts(), policies.reads_ahead);
+    Duties { plans_steps: manages_prompts || policies.chunks_prefill, manages_prompts, reads_ahead }
 }
 
 /// A hash of these parts, from which none of them can be told.
@@ -76,7 +89,7 @@ extern "C" fn ggml_lf_sched_plan_step(snapshot: &Snapshot, now: f64, is_exiting:
             actions: server.actions.as_ptr(),
             action_count: server.actions.len(),
             rows: server.rows.as_ptr(),
-            is_chunked: plan.is_chunked,
+            is_awaited: plan.is_chunked || plan.is_reading_ahead,
             wake_after: plan.wake_after.unwrap_or(0.0),
             short_of_cells: server.short_of_cells.as_ptr(),
             short_count: server.short_of_cells.len(),
@@ -118,26 +131,47 @@ extern "C" fn ggml_lf_sched_note_failure(slot: usize, item: Option<&Key>) {
     });
 }
 
-/// The slot's request has ended, having read `read` tokens. This hands `report` a line on where the others came from.
+/// Copies a text to the place that its first argument stands for.
+type Report = unsafe extern "C" fn(*mut c_void, *const c_char, usize);
+
+/// Hands `report` a JSON object with the fields for the `timings` of the slot's request, which reused `cached` tokens.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_lf_sched_finish(
+unsafe extern "C" fn ggml_lf_sched_describe_cost(slot: usize, cached: usize, report: Report, to: *mut c_void) {
+    let account = with_server(|server| server.scheduler.account(slot)).flatten().unwrap_or_default();
+    let text = cost::timings(&account.with_cached(cached)).to_string();
+    // SAFETY: the adapter passes a function that goes with `to`.
+    unsafe { report(to, text.as_ptr().cast(), text.len()) }
+}
+
+/// The slot's request has ended, having reused `cached` tokens of its prompt and read `read`. This counts them, and
+/// hands `report` the same as text. Returns the token at which it left a known prompt, or else 0.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_lf_sched_finish_prompt(
     slot: usize,
+    cached: usize,
     read: usize,
-    report: unsafe extern "C" fn(*mut c_void, *const c_char, usize),
+    report: Report,
     to: *mut c_void,
-) {
+) -> usize {
     let finish = |server: &mut Server| {
-        let account = server.scheduler.finish(slot)?;
+        let account = server.scheduler.finish(slot)?.with_cached(cached);
         server.sharing.filter(|_| account.from_ram > 0).into_iter().for_each(crate::State::ran);
         server.store.iter().filter(|_| account.from_store > 0).for_each(|(state, _)| state.ran());
         Some(account)
     };
-    if let Some(account) = with_server(finish).flatten() {
-        add_to_totals(&account, read);
-        let text = account.to_string();
-        // SAFETY: the adapter passes a function that goes with `to`, and it copies the text.
-        unsafe { report(to, text.as_ptr().cast(), text.len()) }
-    }
+    let account = with_server(finish).flatten().unwrap_or_default();
+    cost::add_to_totals(&account, read);
+    let text = account.to_string();
+    // SAFETY: the adapter passes a function that goes with `to`.
+    unsafe { report(to, text.as_ptr().cast(), text.len()) };
+    if account.diverged { account.known } else { 0 }
+}
+
+/// Any other task of the slot has ended. If it was a guess, it has read `read_ahead` tokens.
+#[unsafe(no_mangle)]
+extern "C" fn ggml_lf_sched_finish(slot: usize, read_ahead: usize) {
+    with_server(|server| server.scheduler.finish(slot));
+    cost::READ_AHEAD.add_to("read", read_ahead as u64);
 }
 
 /// Returns the slot to which all the rows must belong, if a newcomer may interrupt the batch, and otherwise -1.
@@ -161,8 +195,9 @@ extern "C" fn ggml_lf_sched_interrupts_for_cancel(request: i32, now: f64) -> boo
 extern "C" fn ggml_lf_sched_observe(step: &StepResult) {
     let step = lf_scheduler::StepResult::from(step);
     with_server(|server| {
+        let was_guess = server.scheduler.is_guess_running();
         server.scheduler.observe(&step);
-        if let Some(state) = server.chunking.filter(|_| step.was_interrupted) {
+        if let Some(state) = server.chunking.filter(|_| step.was_interrupted && !was_guess) {
             state.ran();
             state.log(format_args!("a batch of {} tokens made way for another request, and is read again", step.rows));
         }
@@ -200,5 +235,5 @@ unsafe extern "C" fn ggml_lf_sched_change_store(writes: *const Write, count: usi
 
 #[unsafe(no_mangle)]
 extern "C" fn ggml_lf_sched_may_interrupt() -> bool {
-    with_server(|server| server.chunking.is_some()) == Some(true)
+    with_server(|server| server.chunking.or(server.reading_ahead).is_some()) == Some(true)
 }

@@ -1,17 +1,17 @@
 //! The server's one scheduler, between its C++ adapter and the patches that turn its policies on.
 
 mod abi;
+mod cost;
 mod exports;
 mod store;
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use lf_scheduler::{Account, Action, Part, Scheduler};
+pub(crate) use cost::TOTALS;
+use lf_scheduler::{Action, Part, Scheduler};
 pub use lf_scheduler::{DraftCosts, Item, Key, MOST_DRAFT_ROWS};
-use lf_switches::Device;
 pub use store::{Change, Origin, PromptStore, State as StoredState};
 
 use crate::series::{left_out, states};
@@ -24,15 +24,14 @@ pub enum Policy {
     ChunkPrefill,
     /// With the function that opens the store.
     StorePrompts(fn(&Origin) -> Option<Arc<dyn PromptStore>>),
+    /// With the function that says whether to, given what makes this server's bits depend on the batch, if anything does.
+    ReadAhead(fn(Option<&str>) -> bool),
 }
 
 /// Whether draft widths may follow measured times. Where a token's bits depend on its batch, replies would then vary.
 pub static DRAFTS_FOLLOW_CLOCK: AtomicBool = AtomicBool::new(false);
 
 static SERVER: Mutex<Option<Server>> = Mutex::new(None);
-/// The prompt tokens of all finished requests, by where they came from.
-static TOTALS: Mutex<[usize; SOURCES.len()]> = Mutex::new([0; SOURCES.len()]);
-const SOURCES: [&str; 5] = ["slot", "other_slot", "ram", "store", "read"];
 
 const UNREADABLE: Decline =
     Decline::because("unreadable_state", "a state did not load, so its tokens are taken from elsewhere or read again");
@@ -42,6 +41,7 @@ struct Server {
     /// The patches whose policies are on, which count what those do.
     sharing: Option<&'static State>,
     chunking: Option<&'static State>,
+    reading_ahead: Option<&'static State>,
     store: Option<(&'static State, Arc<dyn PromptStore>)>,
     /// The newest request for which the store has been listed.
     listed_for: Option<i32>,
@@ -69,7 +69,8 @@ pub(crate) fn has_adapter() -> bool {
 }
 
 fn policies_that_are_on() -> impl Iterator<Item = (&'static State, Policy)> {
-    states().filter_map(|state| Some((state, state.code?.policy?))).filter(|(state, _)| state.is_on(Device::Host))
+    let is_on = |state: &&State| state.patch.devices.iter().any(|device| state.is_on(*device));
+    states().filter_map(|state| Some((state, state.code?.policy?))).filter(move |(state, _)| is_on(state))
 }
 
 /// What steps with drafts cost, in seconds; `None` before the first step, and where widths may not follow a clock.
@@ -79,19 +80,6 @@ pub fn draft_costs() -> Option<DraftCosts> {
         .filter(|_| DRAFTS_FOLLOW_CLOCK.load(Ordering::Relaxed))
 }
 
-fn add_to_totals(account: &Account, read: usize) {
-    let counts = [account.from_slot, account.from_other_slot, account.from_ram, account.from_store, read];
-    lock(&TOTALS).iter_mut().zip(counts).for_each(|(total, count)| *total += count);
-}
-
-/// The lines of the family `name` for /metrics.
-pub(crate) fn prompt_token_metrics(name: &str) -> String {
-    SOURCES.iter().zip(*lock(&TOTALS)).fold(String::new(), |mut lines, (source, total)| {
-        let _ = writeln!(lines, "{name}{{source=\"{source}\"}} {total}");
-        lines
-    })
-}
-
 impl Server {
     /// Takes in what any server has added to the store or removed from it.
     fn list_store(&mut self) {
@@ -99,6 +87,7 @@ impl Server {
             let (added, removed) = store.changes();
             removed.into_iter().for_each(|key| self.scheduler.note_unstored(key));
             added.into_iter().for_each(|item| self.scheduler.note_stored(item));
+            self.scheduler.note_store_is_foreign(store.is_foreign());
         }
     }
 
@@ -111,6 +100,7 @@ impl Server {
                 Action::Share { .. } | Action::SwapOut { .. } | Action::LoadCells { from: Part::Cells { .. }, .. } => {
                     self.sharing.into_iter().for_each(State::ran);
                 }
+                Action::ReadAhead { .. } => self.reading_ahead.into_iter().for_each(State::ran),
                 _ => {}
             }
         }

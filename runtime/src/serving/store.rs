@@ -34,6 +34,9 @@ pub trait PromptStore: Send + Sync {
     /// The items that have appeared and those that have gone since the last call.
     fn changes(&self) -> (Vec<Item>, Vec<Key>);
 
+    /// Whether it had entries at that call, and only those of another model, build or options.
+    fn is_foreign(&self) -> bool;
+
     /// Hands an item to `load`. Returns whether it was there and whole, and `load` took it.
     fn read(&self, key: Key, load: &dyn Fn(State) -> bool) -> bool;
 

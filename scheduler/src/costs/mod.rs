@@ -60,6 +60,16 @@ impl Costs {
         self.wide.as_ref().map(|fit| fit.seconds(tokens, depth as f64))
     }
 
+    /// The most rows of a prompt that one step reads in so many seconds, as far as steps have been timed.
+    pub fn rows_within(&self, seconds: f64, depth: usize) -> usize {
+        let of_fit = |fit: &wide::Fit| {
+            let rows = ((seconds - fit.fixed()) / fit.per_row(depth as f64)) as usize;
+            rows.min(self.ubatch).min(MOST_GROWTH * fit.widest)
+        };
+        let narrow = || self.of_drafts().and_then(|costs| (1..FEWEST_ROWS).rfind(|rows| costs.of(*rows) <= seconds));
+        self.wide.as_ref().map(of_fit).filter(|rows| *rows >= FEWEST_ROWS).or_else(narrow).unwrap_or(0)
+    }
+
     /// The rows of a step that reads prompts at `depth` beside `others` rows of replies. It is as short as a stream would
     /// like, unless the steps' fixed part would then slow the prompts by more than `overhead`, as a share of their time.
     pub fn chunk(&self, depth: usize, others: usize, overhead: f64) -> usize {

@@ -17,18 +17,42 @@ pub struct Job {
     pub slot: Option<usize>,
     pub choices: usize,
     pub uses_cache: bool,
+    pub chat: Option<Chat>,
 }
+
+/// How a template renders a reply in the next turn.
+#[derive(Debug, Clone, Copy)]
+pub struct Chat {
+    /// So many of the reply's first tokens are reasoning.
+    pub reasoning: usize,
+    /// Whether the template shows reasoning that the client sends back.
+    pub shows_reasoning: bool,
+}
+
+/// What ends a reply and opens the client's message.
+pub const CLOSING: [Token; 3] = [60_001, 60_002, 60_003];
+/// The number that every guess has.
+const GUESS: i32 = -1;
 
 impl Job {
     pub fn new(prompt: Vec<Token>, reply: usize) -> Self {
-        Self { owner: 0, prompt, reply, slot: None, choices: 1, uses_cache: true }
+        Self { owner: 0, prompt, reply, slot: None, choices: 1, uses_cache: true, chat: None }
+    }
+
+    /// The start of the next prompt, given this one with its reply.
+    pub fn next_turn(&self, tokens: &[Token], form: Form) -> Vec<Token> {
+        let Some(chat) = self.chat.filter(|_| !tokens.is_empty()) else { return tokens.to_vec() };
+        let (prompt, reply) = tokens.split_at(self.prompt.len());
+        let dropped = if chat.shows_reasoning && form == Form::Echoed { 0 } else { chat.reasoning.min(reply.len()) };
+        [prompt, &reply[dropped..], &CLOSING].concat()
     }
 
     fn request(&self, id: i32, generated: usize) -> Request<'_> {
         let reusable = if self.uses_cache { usize::MAX } else { 0 };
         let (scope, tokens, reply) = (Key([self.owner; 16]), &self.prompt[..], self.reply - generated);
         let Self { slot, choices, .. } = *self;
-        Request { id, scope, tokens, reusable, reply, slot, choices, is_text: true, shifts_cells: false, group: 0 }
+        let (is_text, shifts_cells, is_guess) = (true, false, id == GUESS);
+        Request { id, scope, tokens, reusable, reply, slot, choices, is_text, shifts_cells, group: 0, is_guess }
     }
 }
 
@@ -41,6 +65,7 @@ pub struct Outcome {
     pub longest_pause: f64,
     pub read: usize,
     pub prompt_steps: usize,
+    pub account: Account,
     /// The prompt and the reply, once it has ended.
     pub tokens: Option<Vec<Token>>,
 }
@@ -66,6 +91,8 @@ struct FakeSlot {
     checkpoints: BTreeMap<usize, u64>,
     generated: usize,
     is_swapped: bool,
+    /// Its two forms, and whether the scheduler has asked for them.
+    next_turn: Option<([Vec<Token>; 2], bool)>,
 }
 
 #[derive(Clone)]
@@ -82,6 +109,7 @@ pub struct Totals {
     pub steps: usize,
     pub swaps: usize,
     pub interruptions: usize,
+    pub read_ahead: usize,
     pub written_bytes: usize,
     pub most_ram: usize,
 }
@@ -144,6 +172,7 @@ impl Base {
             checkpoints: BTreeMap::new(),
             generated: 0,
             is_swapped: false,
+            next_turn: None,
         };
         let slots = (0..machine.slots).map(slot).collect();
         let (outcomes, totals, draft_rows, queue, arrivals, ram, used, followers) = Default::default();
@@ -196,6 +225,11 @@ impl Base {
         self.outcomes[id].clone()
     }
 
+    /// As another server does that needs the space.
+    pub fn empty_store(&mut self) {
+        std::mem::take(&mut self.disk).into_keys().for_each(|key| self.scheduler.note_unstored(key));
+    }
+
     /// Ends the server, and returns what it has stored.
     pub fn stop(mut self) -> Disk {
         loop {
@@ -220,11 +254,17 @@ impl Base {
             checkpoints,
             generated: slot.generated,
             rows: 1,
+            next_turn: match slot.next_turn.as_ref().filter(|_| slot.job.is_none()) {
+                None => NextTurn::Unknown,
+                Some((_, false)) => NextTurn::Unrendered,
+                Some(([echoed, bare], true)) => NextTurn::Rendered { echoed, bare },
+            },
         });
         let queue: Vec<_> = self.queue.iter().map(|(id, job)| job.request(*id, 0)).collect();
         let free_cells = self.machine.is_pool.then(|| self.machine.cells - self.used.get());
         let slots = &slots.collect::<Vec<_>>();
-        let snapshot = Snapshot { slots, queue: &queue, free_cells, ram_budget: self.machine.ram, is_writing: false };
+        let (ram_budget, is_writing, is_rendering) = (self.machine.ram, false, false);
+        let snapshot = Snapshot { slots, queue: &queue, free_cells, ram_budget, is_writing, is_rendering };
         act(&mut self.scheduler, &snapshot)
     }
 
@@ -291,6 +331,7 @@ impl Base {
                     (taken.phase, taken.parent) =
                         if at == slot { (Phase::Starting, None) } else { (Phase::Following, Some(id)) };
                     (taken.job, taken.owner, taken.generated) = (Some((id, job.clone())), job.owner, 0);
+                    taken.next_turn = None;
                 }
             }
             Action::Clear { slot } => {
@@ -349,6 +390,18 @@ impl Base {
                 self.disk.remove(&key);
                 self.scheduler.note_unstored(key);
             }
+            Action::Render { slot } => self.slots[slot].next_turn.as_mut().unwrap().1 = true,
+            Action::ReadAhead { slot, form } => {
+                assert!(self.queue.is_empty() && self.slots.iter().all(|it| it.job.is_none()), "the server is busy");
+                let slot = &mut self.slots[slot];
+                let tokens = slot.next_turn.as_ref().unwrap().0[form as usize].clone();
+                let guess = Job { owner: slot.owner, ..Job::new(tokens, 0) };
+                (slot.job, slot.phase, slot.generated) = (Some((GUESS, guess)), Phase::Starting, 0);
+            }
+            Action::Release { slot } => {
+                assert_eq!(self.slots[slot].job.as_ref().unwrap().0, GUESS);
+                self.release(slot);
+            }
         }
     }
 
@@ -366,7 +419,11 @@ impl Base {
             for key in self.scheduler.take_freed() {
                 self.ram.remove(&key);
             }
+            let has_clients = self.slots.iter().any(|slot| slot.job.as_ref().is_some_and(|(id, _)| *id != GUESS));
+            let evicts = plan.actions.iter().any(|action| matches!(action, Action::Clear { .. } | Action::Save { .. }));
+            assert!(!evicts || has_clients || !self.queue.is_empty(), "a state makes way for a guess");
             if plan.actions.is_empty() {
+                assert!(!plan.is_reading_ahead || (!has_clients && self.queue.is_empty()), "a guess delays a request");
                 let swapped = self.slots.iter().filter(|slot| slot.is_swapped);
                 let swapped: usize = swapped.map(|slot| slot.tokens.len() + 128 + self.machine.state_bytes()).sum();
                 assert_eq!(self.ram_bytes(), self.scheduler.ram_bytes());
@@ -452,14 +509,18 @@ impl Base {
     fn advance(&mut self, at: usize, rows: usize) {
         let slot = &self.slots[at];
         let ((id, job), read) = (slot.job.as_ref().unwrap(), slot.tokens.len());
-        let (id, length) = (*id as usize, job.prompt.len());
+        let (is_guess, id, length) = (*id == GUESS, *id as usize, job.prompt.len());
         let added = if read < length { job.prompt[read..read + rows].to_vec() } else { vec![next_token(&slot.tokens)] };
-        if read < length {
-            self.outcomes[id].read += rows;
-            self.outcomes[id].prompt_steps += 1;
-            if self.machine.checkpoints_of(length).contains(&read) {
-                self.checkpoint(at);
-            }
+        if is_guess {
+            assert!(read + rows < length, "a guess comes to a reply");
+            self.totals.read_ahead += rows;
+        } else if read < length {
+            let outcome = &mut self.outcomes[id];
+            (outcome.read, outcome.prompt_steps) = (outcome.read + rows, outcome.prompt_steps + 1);
+            outcome.account = self.scheduler.account(at).unwrap();
+        }
+        if read < length && self.machine.checkpoints_of(length).contains(&read) {
+            self.checkpoint(at);
         }
         for token in added {
             self.take_cell(at, chain(self.slots[at].hash(), token));
@@ -491,6 +552,10 @@ impl Base {
             (outcome.longest_pause, outcome.last_token) = (outcome.longest_pause.max(pause), self.now);
             outcome.first_token.get_or_insert(self.now);
             outcome.tokens = has_ended.then(|| [&slot.tokens[..], &[next_token(&slot.tokens)]].concat());
+            let job = &slot.job.as_ref().unwrap().1;
+            let offered = outcome.tokens.as_ref().filter(|_| job.chat.is_some() && job.choices == 1);
+            slot.next_turn =
+                offered.map(|all| ([Form::Echoed, Form::Bare].map(|form| job.next_turn(all, form)), false));
         }
         if has_ended {
             self.release(at);

@@ -39,6 +39,7 @@ pub struct Machine {
     pub ubatch: usize,
     pub ram: usize,
     pub has_store: bool,
+    pub reads_ahead: bool,
     pub clears_idle_slots: bool,
     pub noise: Rng,
 }
@@ -56,6 +57,7 @@ impl Machine {
             ubatch: 512,
             ram: 1 << 20,
             has_store: false,
+            reads_ahead: true,
             clears_idle_slots: true,
             noise: Rng::with_seed(1),
         }
@@ -63,7 +65,12 @@ impl Machine {
 
     pub fn config(&self) -> Config {
         Config {
-            policies: Policies { shares_prefixes: true, chunks_prefill: true, stores_prompts: self.has_store },
+            policies: Policies {
+                shares_prefixes: true,
+                chunks_prefill: true,
+                stores_prompts: self.has_store,
+                reads_ahead: self.reads_ahead,
+            },
             slots: self.slots,
             slot_cells: self.cells,
             batch: self.batch,

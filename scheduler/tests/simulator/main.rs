@@ -3,7 +3,9 @@
 mod base;
 mod cases;
 mod machine;
+mod misses;
 mod random;
+mod reading_ahead;
 mod stock;
 
 /// A seeded run of tokens.

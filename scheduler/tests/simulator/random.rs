@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use lf_scheduler::Form;
 
-use crate::base::{Base, Disk, Job};
+use crate::base::{Base, Chat, Disk, Job};
 use crate::machine::{CPU, EXPERTS, GPU, MEMORIES, Machine};
 use crate::stock::Stock;
 use crate::tokens;
@@ -64,29 +65,34 @@ fn next_job(random: &mut Rng, history: &[i32]) -> Job {
 #[test]
 fn whatever_the_clients_do_every_request_ends_with_its_own_cells_and_within_the_bounds() {
     let (is_all, seeds) = seeds(60);
-    let (mut steps, mut swaps, mut interruptions) = (0, 0, 0);
+    let (mut steps, mut swaps, mut interruptions, mut read_ahead) = (0, 0, 0, 0);
     for seed in seeds {
         let mut random = Rng::with_seed(seed.0);
         let (machine, mut disk) = (machine(&mut random), Disk::new());
         // The second server starts from what the first has stored.
         for _ in 0..2 {
             let mut base = Base::new(machine.clone(), disk);
-            let mut clients = vec![(None, 6); random.usize(1..10)];
+            let mut clients = vec![(None::<(usize, Job)>, 6); random.usize(1..10)];
             loop {
                 for (client, (open, left)) in clients.iter_mut().enumerate() {
-                    if let Some(id) = open.filter(|_| random.u32(..600) == 0) {
-                        base.cancel(id);
+                    if let Some((id, _)) = open.as_ref().filter(|_| random.u32(..600) == 0) {
+                        base.cancel(*id);
                     }
-                    let history = open.map_or(Some(Vec::new()), |id: usize| base.outcomes[id].tokens.clone());
+                    let form = if client % 3 == 0 { Form::Bare } else { Form::Echoed };
+                    let next_turn =
+                        |(id, job): &(usize, Job)| Some(job.next_turn(base.outcomes[*id].tokens.as_ref()?, form));
+                    let history = open.as_ref().map_or(Some(Vec::new()), next_turn);
                     let Some(history) = history.filter(|_| *left > 0) else { continue };
                     let mut job = Job { owner: client as u8 % 2, ..next_job(&mut random, &history) };
+                    let chat = Chat { reasoning: random.usize(..job.reply), shows_reasoning: random.bool() };
+                    job.chat = Some(chat).filter(|_| random.bool());
                     match random.u8(..12) {
                         0 => job.slot = Some(random.usize(..machine.slots)),
                         1 => job.choices = random.usize(1..=machine.slots.min(3)),
                         2 => job.uses_cache = false,
                         _ => {}
                     }
-                    (*open, *left) = (Some(base.send(3.0 * random.f64().powi(3), job)), *left - 1);
+                    (*open, *left) = (Some((base.send(3.0 * random.f64().powi(3), job.clone()), job)), *left - 1);
                 }
                 if !base.step() && clients.iter().all(|(_, left)| *left == 0) {
                     break;
@@ -95,12 +101,13 @@ fn whatever_the_clients_do_every_request_ends_with_its_own_cells_and_within_the_
             }
             assert!(base.outcomes.iter().all(|outcome| outcome.tokens.is_some()));
             (steps, swaps) = (steps + base.totals.steps, swaps + base.totals.swaps);
-            interruptions += base.totals.interruptions;
+            (interruptions, read_ahead) =
+                (interruptions + base.totals.interruptions, read_ahead + base.totals.read_ahead);
             disk = base.stop();
         }
     }
-    println!("{steps} steps, {swaps} swaps, {interruptions} interruptions");
-    assert!(!is_all || (steps >= 100_000 && swaps > 0 && interruptions > 0));
+    println!("{steps} steps, {swaps} swaps, {interruptions} interruptions, {read_ahead} tokens read ahead");
+    assert!(!is_all || (steps >= 100_000 && swaps > 0 && interruptions > 0 && read_ahead > 0));
 }
 
 #[test]

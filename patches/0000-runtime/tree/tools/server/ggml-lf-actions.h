@@ -1,7 +1,7 @@
 // The scheduler's adapter: holds its queue and its states in RAM, and carries out its actions.
 #pragma once
 
-#include "ggml-lf-snapshot.h"
+#include "ggml-lf-guesses.h"
 #include "ggml-lf-storing.h"
 
 namespace ggml_lf {
@@ -14,6 +14,7 @@ public:
     std::list<queued_task>  queue;
     std::vector<slot_notes> notes;
     store_writer            writer;
+    guesses                 next_turns;
     bool                    has_blocks = false;
     size_t                  ram_budget = 0;
 
@@ -41,6 +42,13 @@ public:
         writer.flush();
     }
 
+    // Makes an idle server plan a step. Any thread may call this.
+    void wake() {
+        server_task task(SERVER_TASK_TYPE_NEXT_RESPONSE);
+        task.id = server.queue_tasks.get_new_id();
+        server.queue_tasks.post(std::move(task));
+    }
+
     // Per-request adapters if there are any, and otherwise the server's.
     adapter_list adapters_of(const server_task & task) const {
         return task.params.lora.empty() ? server.params_base.lora_adapters
@@ -63,7 +71,7 @@ private:
                 followers.push_back(&slot);
                 break;
             case GGML_LF_SCHED_ACTION_KIND_LAUNCH:
-                launch(slot, action.request);
+                launch(slot, take_queued(action.request));
                 break;
             case GGML_LF_SCHED_ACTION_KIND_CLEAR:
                 // The base's own tests look for this.
@@ -119,6 +127,16 @@ private:
             case GGML_LF_SCHED_ACTION_KIND_UNSTORE:
                 writer.add(action, nullptr);
                 break;
+            case GGML_LF_SCHED_ACTION_KIND_RENDER:
+                next_turns.render(slot.id, [this] { wake(); });
+                break;
+            case GGML_LF_SCHED_ACTION_KIND_READ_ECHOED:
+            case GGML_LF_SCHED_ACTION_KIND_READ_BARE:
+                launch_guess(slot, action.kind == GGML_LF_SCHED_ACTION_KIND_READ_BARE);
+                break;
+            case GGML_LF_SCHED_ACTION_KIND_RELEASE:
+                slot.release();
+                break;
         }
         return true;
     }
@@ -136,10 +154,24 @@ private:
         }
     }
 
-    void launch(server_slot & slot, int id) {
+    queued_task take_queued(int id) {
         const auto  found = std::find_if(queue.begin(), queue.end(), [&](const auto & it) { return it.task.id == id; });
         queued_task queued = std::move(*found);
         queue.erase(found);
+        return queued;
+    }
+
+    void launch_guess(server_slot & slot, bool is_bare) {
+        queued_task guess    = { next_turns.task_for(slot, is_bare), notes[slot.id].scope };
+        guess.task.id        = server.queue_tasks.get_new_id();
+        guess.scope.reusable = guess.task.tokens.size();
+        launch(slot, std::move(guess));
+        if (!slot.is_processing()) {
+            next_turns.forget(slot.id);
+        }
+    }
+
+    void launch(server_slot & slot, queued_task queued) {
         const bool is_storable = queued.scope.reusable > 0;
         // Shifted cells are not those that reading gives. With the server's own option, the store's identity says so.
         has_shifted_cells |= queued.task.params.n_cache_reuse > 0 && server.params_base.n_cache_reuse == 0;

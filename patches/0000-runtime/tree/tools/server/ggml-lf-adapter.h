@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ggml-lf-actions.h"
+#include "ggml-lf.h"
 
 namespace ggml_lf {
 
@@ -24,6 +25,8 @@ public:
         duties                            = ggml_lf_sched_open(&config, &origin);
         owners::are_needed                = duties.manages_prompts;
         work.has_blocks                   = config.has_blocks;
+        offered_turns::are_wanted         = duties.reads_ahead;
+        work.next_turns.reset(server.slots.size());
         work.notes.assign(server.slots.size(), {});
         for (server_slot & slot : server.slots) {
             slot.callback_on_reset = [this, of_base = slot.callback_on_reset](const server_slot & ended) {
@@ -42,6 +45,7 @@ public:
             has_more = plan.action_count > 0;
         }
         work.drop_states();
+        work.next_turns.reset(server.slots.size());
         rows.clear();
         duties = {};
     }
@@ -50,17 +54,29 @@ public:
     void notice(const server_task & task, bool is_yielding) {
         if (is_yielding) {
             must_stop = must_stop || (lone && should_interrupt_for(task));
-        } else if (task.type == SERVER_TASK_TYPE_CANCEL) {
+            return;
+        }
+        // The base serves these itself, and must find the slots idle.
+        if (needs_slots(task) && !is_completion(task)) {
+            for (server_slot & slot : server.slots) {
+                if (is_guess(slot.task.get())) {
+                    slot.release();
+                }
+            }
+        }
+        if (task.type == SERVER_TASK_TYPE_CANCEL) {
             owners::forget(task.id_target);
             work.queue.remove_if([&](const queued_task & queued) { return queued.task.id == task.id_target; });
         } else if (task.type == SERVER_TASK_TYPE_SET_LORA) {
             have_adapters_changed = true;
+            work.next_turns.forget_all();
         } else if (task.type == SERVER_TASK_TYPE_SLOT_RESTORE && duties.manages_prompts) {
             if (const server_slot * slot = server.get_slot_by_id(task.slot_action.id_slot);
                     slot && !slot->is_processing()) {
                 work.notes[slot->id]             = { -1, { owners::of(task.id) } };
                 work.notes[slot->id].is_restored = true;
                 owners::forget(task.id);
+                work.next_turns.forget(slot->id);
             }
         }
     }
@@ -92,10 +108,20 @@ public:
             work.carry_out(plan);
         } while (plan.action_count > 0);
         rows.assign(plan.rows, plan.rows + server.slots.size());
-        is_chunked = plan.is_chunked;
+        is_awaited = plan.is_awaited;
         if (plan.wake_after > 0) {
             wake_after(plan.wake_after);
         }
+    }
+
+    // The fields that the scheduler adds to the timings of the slot's request, or null.
+    json cost_of(const server_slot & slot) const {
+        if (!has_own_prompt(slot)) {
+            return json();
+        }
+        std::string fields;
+        ggml_lf_sched_describe_cost(slot.id, slot.stats.n_prompt_cached, copy_text, &fields);
+        return json::parse(fields);
     }
 
     bool holds_back(const server_slot & slot) const { return !rows.empty() && rows[slot.id].is_held; }
@@ -167,6 +193,17 @@ private:
     // The scheduler sees only so many of the oldest tasks, which keeps a step's cost down when thousands wait.
     static constexpr size_t MOST_QUEUED_SEEN = 256;
 
+    // On each side of the place where a prompt leaves a known one.
+    static constexpr size_t TOKENS_SHOWN = 12;
+
+    // Any task but those that only look at the server, or at a request that is running.
+    static bool needs_slots(const server_task & task) {
+        const server_task_type others[] = { SERVER_TASK_TYPE_CANCEL, SERVER_TASK_TYPE_CONTROL,
+            SERVER_TASK_TYPE_NEXT_RESPONSE, SERVER_TASK_TYPE_METRICS, SERVER_TASK_TYPE_SLOT_GET,
+            SERVER_TASK_TYPE_GET_LORA };
+        return std::find(std::begin(others), std::end(others), task.type) == std::end(others);
+    }
+
     static double now() { return ggml_time_us() / 1e6; }
 
     ggml_lf_sched_config describe_server() {
@@ -193,11 +230,14 @@ private:
         described.most_checkpoints     = std::max(params.n_ctx_checkpoints, 0);
         described.has_blocks           = has_parts && (!shape.is_transposed || runs_on_cpu_alone(params));
         // A context shift would move shared cells for everyone.
-        described.shares_cells      = has_parts && is_pool && !params.ctx_shift;
-        described.window_cells      = is_pool && shape.windows_can_fill ? n_swa : 0;
-        described.least_similarity  = params.slot_prompt_similarity;
-        described.clears_idle_slots = is_pool && params.cache_idle_slots && server.prompt_cache;
-        described.can_interrupt     = runs_on_cpu_alone(params);
+        described.shares_cells          = has_parts && is_pool && !params.ctx_shift;
+        described.window_cells          = is_pool && shape.windows_can_fill ? n_swa : 0;
+        described.least_similarity      = params.slot_prompt_similarity;
+        described.clears_idle_slots     = is_pool && params.cache_idle_slots && server.prompt_cache;
+        described.can_interrupt         = runs_on_cpu_alone(params);
+        described.uses_gpu              = !described.can_interrupt;
+        described.lacks_flash_attention = params.flash_attn_type == LLAMA_FLASH_ATTN_TYPE_DISABLED;
+        described.has_varying_op        = ggml_lf_results_depend_on_batch(server.ctx_tgt);
         return described;
     }
 
@@ -218,6 +258,7 @@ private:
                 notes.scope.scope = scope_of(notes.scope.owner, adapters_behind(slot, 0));
             }
         }
+        work.next_turns.update();
         if (std::exchange(have_adapters_changed, false)) {
             for (queued_task & queued : work.queue) {
                 queued.scope = scope_of(queued.scope.owner, queued.task, work.adapters_of(queued.task));
@@ -249,17 +290,20 @@ private:
         for (const server_slot & slot : server.slots) {
             lists.add(slot, work.notes[slot.id], server.slots);
             lists.add_memory_of(slot, window_to_cut, config.needs_checkpoints);
+            if (!slot.is_processing()) {
+                work.next_turns.describe(slot.id, lists);
+            }
         }
         for (auto it = work.queue.begin(); it != work.queue.end() && lists.queue.size() < MOST_QUEUED_SEEN; ++it) {
             lists.queue.push_back(describe(lists, it->task, it->scope));
         }
         const ggml_lf_sched_snapshot snapshot = { lists.slots.data(), lists.slots.size(), lists.queue.data(),
-            lists.queue.size(), free_cells(), work.ram_budget, work.writer.is_busy() };
+            lists.queue.size(), free_cells(), work.ram_budget, work.writer.is_busy(), work.next_turns.is_rendering() };
         return ggml_lf_sched_plan_step(&snapshot, now(), is_exiting);
     }
 
     bool should_interrupt_for(const server_task & task) {
-        if (task.type == SERVER_TASK_TYPE_CANCEL || !is_completion(task)) {
+        if (!needs_slots(task)) {
             return task.type == SERVER_TASK_TYPE_CANCEL && ggml_lf_sched_interrupts_for_cancel(task.id_target, now());
         }
         snapshot_lists lists;
@@ -269,7 +313,8 @@ private:
         request_scope scope                   = scope_of(owners::of(task.id), task, work.adapters_of(task));
         scope.scope                           = duties.manages_prompts ? scope.scope : key{};
         const ggml_lf_sched_request  newcomer = describe(lists, task, scope);
-        const ggml_lf_sched_snapshot snapshot = { lists.slots.data(), lists.slots.size(), nullptr, 0, -1, 0, false };
+        const ggml_lf_sched_snapshot snapshot = { lists.slots.data(), lists.slots.size(), nullptr, 0, -1, 0, false,
+            false };
         return ggml_lf_sched_interrupts_for(&snapshot, &newcomer, now());
     }
 
@@ -280,10 +325,8 @@ private:
         has_rung = false;
         alarm    = std::async(std::launch::async, [this, seconds] {
             std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
-            server_task task(SERVER_TASK_TYPE_NEXT_RESPONSE);
-            task.id  = server.queue_tasks.get_new_id();
             has_rung = true;
-            server.queue_tasks.post(std::move(task));
+            work.wake();
         });
     }
 
@@ -295,28 +338,63 @@ private:
         if (std::exchange(notes.is_swapped, false)) {
             slot.prompt_clear();
         }
-        const bool  is_own_prompt = notes.task == slot.task->id && is_completion(*slot.task) && !slot.task->is_child();
-        std::string sources;
-        ggml_lf_sched_finish(
-                slot.id, is_own_prompt && duties.manages_prompts ? slot.stats.n_prompt_processed : 0,
-                [](void * to, const char * text, size_t size) { static_cast<std::string *>(to)->assign(text, size); },
-                &sources);
-        if (is_own_prompt && duties.manages_prompts) {
-            SLT_INF(slot, "cost: %d tokens read, %d of %d drafted accepted; %s\n", (int) slot.stats.n_prompt_processed,
-                    (int) slot.stats.n_draft_accepted, (int) slot.stats.n_draft_tokens, sources.c_str());
+        if (!is_guess(slot.task.get())) {
+            work.next_turns.note_reply(slot);
         }
+        if (has_own_prompt(slot)) {
+            return log_cost(slot);
+        }
+        const size_t n_read_ahead = is_guess(slot.task.get()) ? slot.stats.n_prompt_processed : 0;
+        ggml_lf_sched_finish(slot.id, n_read_ahead);
+        if (n_read_ahead > 0) {
+            SLT_INF(slot, "%zu tokens of the next turn were read ahead\n", n_read_ahead);
+        }
+    }
+
+    // Whether the slot's request is a client's, and the scheduler has an account of its prompt.
+    bool has_own_prompt(const server_slot & slot) const {
+        return duties.manages_prompts && work.notes[slot.id].task == slot.task->id && is_completion(*slot.task) &&
+               !slot.task->is_child() && !is_guess(slot.task.get());
+    }
+
+    static void copy_text(void * to, const char * text, size_t size) {
+        static_cast<std::string *>(to)->assign(text, size);
+    }
+
+    void log_cost(const server_slot & slot) const {
+        const auto & stats = slot.stats;
+        std::string  sources;
+        const size_t fork = ggml_lf_sched_finish_prompt(
+                slot.id, stats.n_prompt_cached, stats.n_prompt_processed, copy_text, &sources);
+        SLT_INF(slot, "cost: %d tokens read, %d of %d drafted accepted; %s\n", (int) stats.n_prompt_processed,
+                (int) stats.n_draft_accepted, (int) stats.n_draft_tokens, sources.c_str());
+        // LLAMA_SERVER_SLOTS_DEBUG is how the base's user asks to see prompts.
+        if (fork > 0 && server.slots_debug) {
+            const size_t start = fork - std::min(fork, TOKENS_SHOWN);
+            SLT_INF(slot, "it leaves that prompt between %s and %s\n", quoted_text(slot, start, fork).c_str(),
+                    quoted_text(slot, fork, fork + TOKENS_SHOWN).c_str());
+        }
+    }
+
+    static std::string quoted_text(const server_slot & slot, size_t start, size_t end) {
+        const server_tokens & tokens = slot.task->tokens;
+        std::string           text;
+        for (size_t i = start; i < std::min(end, tokens.size()); i++) {
+            text += tokens[i] == LLAMA_TOKEN_NULL ? "" : common_token_to_piece(slot.ctx_tgt, tokens[i]);
+        }
+        return json(text).dump_safe();
     }
 
     int32_t batch_start() const { return lone->prompt.n_tokens() - server.batch.size(); }
 
     // A GPU may still be at work. Waiting for it would slow a lone prompt, so such a batch is not timed.
     void observe(bool is_synchronized, bool was_interrupted) {
-        if (is_chunked) {
+        if (is_awaited) {
             llama_synchronize(server.ctx_tgt);
         }
         const auto &              batch = server.batch;
         ggml_lf_sched_step_result step  = { batch.tokens.size(), 0, 0, now() - t_batch,
-             (is_synchronized || is_chunked || config.can_interrupt) && batch.view.size() == batch.size(),
+             (is_synchronized || is_awaited || config.can_interrupt) && batch.view.size() == batch.size(),
              was_interrupted };
         for (const auto & token : batch.tokens) {
             step.prompt_rows += token.is_prompt;
@@ -347,14 +425,14 @@ private:
 
     // The step that is running.
     std::vector<ggml_lf_sched_rows> rows;
-    bool                            is_chunked = false;
+    bool                            is_awaited = false;
     double                          t_batch    = 0;
     // The slot whose batch a newcomer may interrupt, and its recurrent state from before the batch.
     server_slot *     lone = nullptr;
     saved_state       before;
     std::atomic<bool> must_stop{ false };
 
-    // Wakes the idle server when it is time to write the store.
+    // Wakes the idle server when it is time to read ahead or to write the store.
     std::atomic<bool> has_rung{ false };
     std::future<void> alarm;
 };

@@ -1,6 +1,7 @@
 // The scheduler's adapter: reads the base's options, slots and tasks into the scheduler's terms.
 #pragma once
 
+#include "ggml-lf-next-turns.h"
 #include "ggml-lf-states.h"
 
 namespace ggml_lf {
@@ -78,6 +79,7 @@ public:
         request.choices                 = 1 + task.child_tasks.size();
         request.is_text                 = is_completion(task);
         request.shifts_cells            = can_shift && task.params.n_cache_reuse > 0;
+        request.is_guess                = is_guess(&task);
         return request;
     }
 
@@ -129,22 +131,6 @@ public:
         }
     }
 
-private:
-    static ggml_lf_sched_phase phase_of(const server_slot & slot) {
-        switch (slot.state) {
-            case SLOT_STATE_IDLE:
-                return GGML_LF_SCHED_PHASE_IDLE;
-            case SLOT_STATE_WAIT_OTHER:
-                return GGML_LF_SCHED_PHASE_FOLLOWING;
-            case SLOT_STATE_STARTED:
-                return GGML_LF_SCHED_PHASE_STARTING;
-            case SLOT_STATE_PROCESSING_PROMPT:
-                return GGML_LF_SCHED_PHASE_READING;
-            default:
-                return GGML_LF_SCHED_PHASE_GENERATING;
-        }
-    }
-
     // A prompt is copied only if it has images or sounds, whose cells then get numbers that follow their content.
     ggml_lf_sched_tokens tokens_of(const server_tokens & tokens) {
         const llama_token * data = tokens.empty() ? nullptr : &tokens[0];
@@ -161,6 +147,22 @@ private:
             }
         });
         return { copy ? copy->data() : data, tokens.size() };
+    }
+
+private:
+    static ggml_lf_sched_phase phase_of(const server_slot & slot) {
+        switch (slot.state) {
+            case SLOT_STATE_IDLE:
+                return GGML_LF_SCHED_PHASE_IDLE;
+            case SLOT_STATE_WAIT_OTHER:
+                return GGML_LF_SCHED_PHASE_FOLLOWING;
+            case SLOT_STATE_STARTED:
+                return GGML_LF_SCHED_PHASE_STARTING;
+            case SLOT_STATE_PROCESSING_PROMPT:
+                return GGML_LF_SCHED_PHASE_READING;
+            default:
+                return GGML_LF_SCHED_PHASE_GENERATING;
+        }
     }
 
     std::list<llama_tokens>        copies;

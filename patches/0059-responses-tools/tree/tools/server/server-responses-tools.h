@@ -21,13 +21,14 @@ inline std::string server_responses_function_name(const std::string & space, con
 
 // A custom tool takes free text, which becomes the one argument of a function.
 inline json server_responses_custom_as_function(const json & tool) {
-    const json  format = json_value(tool, "format", json::object());
-    std::string about  = "The tool's input, as plain text.";
+    const json        format = json_value(tool, "format", json::object());
+    const std::string about  = "The tool's input, as plain text.";
+    json              input  = { { "type", "string" }, { "description", about } };
     if (json_value(format, "type", std::string()) == "grammar") {
-        about += " It must match this " + json_value(format, "syntax", std::string()) + " grammar:\n" +
-                 json_value(format, "definition", std::string());
+        input["description"] = about + " It must match this " + json_value(format, "syntax", std::string()) +
+                               " grammar:\n" + json_value(format, "definition", std::string());
+        input["x-grammar"] = format;
     }
-    const json input      = { { "type", "string" }, { "description", about } };
     const json parameters = {
         { "type", "object" },
         { "properties", json{ { "input", input } } },

@@ -1,6 +1,6 @@
 //! What describes a quantized weight type.
 //!
-//! A **step** is 4 columns, whose codes fill a lane. A **span** is 8 steps, and a **tile** is 8 spans of 16 rows.
+//! A **step** is 4 columns, whose codes fill a lane. A **span** is 8 steps, and a **superblock** is 8 spans.
 
 use std::ops::Range;
 
@@ -11,8 +11,8 @@ use crate::vector::Ints;
 
 pub const SPAN_STEPS: usize = 8;
 pub const SPAN_COLUMNS: usize = 4 * SPAN_STEPS;
-pub const TILE_SPANS: usize = 8;
-pub const TILE_COLUMNS: usize = TILE_SPANS * SPAN_COLUMNS;
+pub const SUPERBLOCK_SPANS: usize = 8;
+pub const SUPERBLOCK_COLUMNS: usize = SUPERBLOCK_SPANS * SPAN_COLUMNS;
 
 pub trait Format {
     /// The weights in a block, and its bytes.
@@ -29,13 +29,13 @@ pub trait Format {
     const IS_COMMON: bool = false;
     /// Whether `codes` takes at most a shift and a mask, so that doing it twice costs less than storing the codes.
     const UNPACKS_QUICKLY: bool = false;
-    const ROUNDING: Rounding = Rounding::Tile;
+    const ROUNDING: Rounding = Rounding::Superblock;
     const CODEBOOK: Option<&Codebook> = None;
     /// How the base repacks the type on x86, if it does.
     const INTERLEAVING: Option<Interleaving> = None;
     type Scheme: Scheme;
 
-    /// Decodes the scales of a tile's block `index`.
+    /// Decodes the scales of a superblock's block `index`.
     fn scales<V: Ints>(block: Block<'_, V>, index: usize, scales: &mut Scales);
 
     /// The unsigned codes of the steps `2 * pair` and `2 * pair + 1` of the block's span `span`.
@@ -70,6 +70,8 @@ pub trait Scheme {
     /// The steps whose products fit 16 bits: `RUN * 2 * largest code * 127` is below 32768.
     const RUN: usize;
     const HAS_MINS: bool;
+    /// The same scheme for 32-bit runs, which never overflow. More types share it, so fewer kernels are compiled.
+    type WithLongRuns: Scheme;
 }
 
 /// A float scale for each `STEPS` steps.
@@ -77,7 +79,7 @@ pub trait Scheme {
 /// With `MINS`, a weight is `factor * code + min`. Without, it is `factor * (code - zero code)`.
 pub struct FloatScales<const STEPS: usize, const RUN: usize, const MINS: bool>;
 
-/// One block for a whole tile, with an integer scale for each `STEPS` steps. `scale * code` must fit an i16.
+/// One block for a whole superblock, with an integer scale for each `STEPS` steps. `scale * code` must fit an i16.
 ///
 /// With `MINS`, a weight is `factors[0] * scale * code - factors[1] * min`.
 /// Without, it is `factors[0] * (scale * code + min)`, where the min takes back the code that stands for zero.
@@ -88,6 +90,7 @@ impl<const STEPS: usize, const RUN: usize, const MINS: bool> Scheme for FloatSca
     const STEPS: usize = STEPS;
     const RUN: usize = RUN;
     const HAS_MINS: bool = MINS;
+    type WithLongRuns = FloatScales<STEPS, STEPS, MINS>;
 }
 
 impl<const STEPS: usize, const RUN: usize, const MINS: bool> Scheme for IntegerScales<STEPS, RUN, MINS> {
@@ -95,13 +98,14 @@ impl<const STEPS: usize, const RUN: usize, const MINS: bool> Scheme for IntegerS
     const STEPS: usize = STEPS;
     const RUN: usize = RUN;
     const HAS_MINS: bool = MINS;
+    type WithLongRuns = IntegerScales<STEPS, STEPS, MINS>;
 }
 
 /// How the input is rounded to int8 for a type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rounding {
     /// One scale for 256 columns, as in the base's Q8_K. Integer scales need this.
-    Tile,
+    Superblock,
     /// One scale for 32 columns, as in the base's Q8_0, for weights whose code for zero is `zero_code`.
     Span { zero_code: i32 },
     /// The same for weights that have a float scale for each half of a span.

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::vector::{Floats, Ints, Ints8, each};
+use crate::vector::{Baseline, Floats, Ints, Ints8, each, outlined};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Convolution {
@@ -33,27 +33,29 @@ impl Convolution {
         self.sequences * (self.channels / Self::CHANNEL_STEP)
     }
 
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
     pub(crate) unsafe fn run(&self, items: Range<usize>) {
-        let (steps, times) = (self.channels / Self::CHANNEL_STEP, self.tokens + Self::TAPS - 1);
-        for item in items {
-            let (sequence, channel) = (item / steps, item % steps * Self::CHANNEL_STEP);
-            let eight = |first: *const f32, stride: usize| std::array::from_fn(|row| first.add(row * stride).cast());
-            let input = self.input.byte_add(sequence * self.input_stride);
-            let inputs = each!(half in [0, 1] => eight(input.add((channel + 8 * half) * times), times));
-            let weights = each!(half in [0, 1] => {
-                Ints8::transposed(&eight(self.weights.add((channel + 8 * half) * Self::TAPS), Self::TAPS), 0)
-            });
-            for token in 0..self.tokens {
-                for half in 0..2 {
-                    let window = Ints8::transposed(&inputs[half], 4 * token);
-                    let mut sum = window[0].bits_as_floats().times(weights[half][0].bits_as_floats());
-                    for tap in 1..Self::TAPS {
-                        sum = window[tap].bits_as_floats().mul_add(weights[half][tap].bits_as_floats(), sum);
+        outlined!(Baseline, {
+            let (steps, times) = (self.channels / Self::CHANNEL_STEP, self.tokens + Self::TAPS - 1);
+            for item in items {
+                let (sequence, channel) = (item / steps, item % steps * Self::CHANNEL_STEP);
+                let eight =
+                    |first: *const f32, stride: usize| std::array::from_fn(|row| first.add(row * stride).cast());
+                let input = self.input.byte_add(sequence * self.input_stride);
+                let inputs = each!(half in [0, 1] => eight(input.add((channel + 8 * half) * times), times));
+                let weights = each!(half in [0, 1] => {
+                    Ints8::transposed(&eight(self.weights.add((channel + 8 * half) * Self::TAPS), Self::TAPS), 0)
+                });
+                for token in 0..self.tokens {
+                    for half in 0..2 {
+                        let window = Ints8::transposed(&inputs[half], 4 * token);
+                        let mut sum = window[0].bits_as_floats().times(weights[half][0].bits_as_floats());
+                        for tap in 1..Self::TAPS {
+                            sum = window[tap].bits_as_floats().mul_add(weights[half][tap].bits_as_floats(), sum);
+                        }
+                        sum.store(self.out.add((sequence * self.tokens + token) * self.channels + channel + 8 * half));
                     }
-                    sum.store(self.out.add((sequence * self.tokens + token) * self.channels + channel + 8 * half));
                 }
             }
-        }
+        })
     }
 }

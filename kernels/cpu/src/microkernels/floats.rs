@@ -10,12 +10,11 @@
 
 use std::marker::PhantomData;
 
-use super::panel::Panel;
+use super::panel::{PANEL_GROUPS, Panel};
 use super::prefetcher::{LINE, Prefetcher};
-use super::tile::PANEL_TILES;
 use crate::formats::block::GROUP_ROWS;
 use crate::formats::elements::Element;
-use crate::vector::{Floats, Floats8, Ints, Lanes, Simd, each, outlined};
+use crate::vector::{Baseline, Floats, Floats8, Ints, Lanes, Simd, each, outlined};
 
 /// The columns of one step. A token is padded with zeros to whole steps.
 pub const STEP: usize = 32;
@@ -50,12 +49,13 @@ pub unsafe fn round_to_bf16<S: Simd>(values: &[f32], token: &mut [u16]) {
 }
 
 /// Writes whole eights of floats.
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,f16c"))]
 pub unsafe fn widen_f16(values: *const u16, token: *mut f32, count: usize) {
-    let (whole, mut last) = (count / 8 * 8, [0u16; 8]);
-    (0..whole).step_by(8).for_each(|at| Floats8::load_f16(values.add(at).cast()).store(token.add(at)));
-    values.add(whole).copy_to_nonoverlapping(last.as_mut_ptr(), count - whole);
-    Floats8::load_f16(last.as_ptr().cast()).store(token.add(whole));
+    outlined!(Baseline, {
+        let (whole, mut last) = (count / 8 * 8, [0u16; 8]);
+        (0..whole).step_by(8).for_each(|at| Floats8::load_f16(values.add(at).cast()).store(token.add(at)));
+        values.add(whole).copy_to_nonoverlapping(last.as_mut_ptr(), count - whole);
+        Floats8::load_f16(last.as_ptr().cast()).store(token.add(whole));
+    })
 }
 
 /// How weights of one type are multiplied in registers of one width.
@@ -108,7 +108,7 @@ mod bf16_pairs {
 
     use super::{Panel, Product, all_tokens};
     use crate::formats::elements::Bf16;
-    use crate::vector::{Floats, Floats16};
+    use crate::vector::{Features, Floats, Floats16, outlined};
 
     struct Pairs;
 
@@ -129,19 +129,21 @@ mod bf16_pairs {
         }
     }
 
-    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512bf16")]
     pub unsafe fn multiply_in_bf16_pairs(panel: &Panel<'_>) {
-        all_tokens::<Pairs>(panel);
+        outlined!(with Features::Avx512Bf16, {
+                all_tokens::<Pairs>(panel);
+        })
     }
 
     /// Whether the CPU has it, and it rounds as Intel's manual says: the odd product first, and then the even.
     pub fn has_bf16_product() -> bool {
-        #[target_feature(enable = "avx512f,avx512bf16")]
         unsafe fn rounds_twice() -> bool {
-            // 2^24 + 1 + 2 is 2^24 + 2 in that order. It is 2^24 + 4 in the other, or when rounded once.
-            let lanes = |bits: u32| Floats16::splat(f32::from_bits(std::hint::black_box(bits)));
-            let sum = Pairs::add(lanes(16_777_216f32.to_bits()), lanes(0x3f80_4000), lanes(0x3f80_3f80));
-            _mm512_cvtss_f32(sum.0) == 16_777_218.0
+            outlined!(with Features::Avx512Bf16, {
+                        // 2^24 + 1 + 2 is 2^24 + 2 in that order. It is 2^24 + 4 in the other, or when rounded once.
+                        let lanes = |bits: u32| Floats16::splat(f32::from_bits(std::hint::black_box(bits)));
+                        let sum = Pairs::add(lanes(16_777_216f32.to_bits()), lanes(0x3f80_4000), lanes(0x3f80_3f80));
+                        _mm512_cvtss_f32(sum.0) == 16_777_218.0
+            })
         }
         // SAFETY: the CPU has the instruction.
         static HAS: LazyLock<bool> =
@@ -200,7 +202,7 @@ unsafe fn all_rows<P: Product, const T: usize>(panel: &Panel<'_>, first: usize, 
     }
     // BF16 takes half the instructions, and has no kernel for many tokens whose blocks it must match.
     let block_steps = BLOCK_COLUMNS / STEP * if P::Element::IS_BF16 { 4 } else { 1 };
-    let mut totals = [[[0.0; ROWS]; T]; PANEL_TILES * GROUP_ROWS / ROWS];
+    let mut totals = [[[0.0; ROWS]; T]; PANEL_GROUPS * GROUP_ROWS / ROWS];
     for start in (0..panel.columns.div_ceil(STEP)).step_by(block_steps) {
         let columns = (block_steps * STEP).min(panel.columns - start * STEP);
         for (first_row, totals) in panel.rows.clone().step_by(ROWS).zip(&mut totals) {

@@ -1,49 +1,31 @@
 //! Weights that are floats times many tokens, as [outer products](super::outer), with the bits of [`floats`](super::floats).
 //!
-//! A block of the panel's columns is widened and transposed once, and stays in the second-level cache while the tokens pass.
+//! A slab is widened and transposed once, and stays in the second-level cache while the tokens pass.
 
 use super::floats::{BLOCK_COLUMNS, STEP, token_floats};
 use super::outer;
-use super::panel::Panel;
+use super::panel::{PANEL_GROUPS, Slab};
 use super::prefetcher::{LINE, Prefetcher};
-use super::tile::{PANEL_TILES, Totals};
+use super::unpacked::Totals;
 use crate::formats::block::GROUP_ROWS;
 use crate::formats::elements::Element;
-use crate::vector::{Floats, LANES, Simd, outlined, prefetch_far};
+use crate::vector::{Baseline, Floats, LANES, Simd, outlined, prefetch_far};
 
 /// Fewer tokens do not repay the transposition.
 pub const FEWEST_TOKENS: usize = 192;
 
-/// The floats of a transposed block.
-pub const BLOCK_FLOATS: usize = PANEL_TILES * GROUP_ROWS * BLOCK_COLUMNS;
+/// The floats of a transposed slab.
+pub const SLAB_FLOATS: usize = PANEL_GROUPS * GROUP_ROWS * BLOCK_COLUMNS;
 
 const CHAINS: usize = LANES;
 
-/// One block of a panel's columns.
-pub struct Block<'a> {
-    pub panel: &'a Panel<'a>,
-    pub first_column: usize,
-    /// Room for [`BLOCK_FLOATS`].
-    pub tile: *mut f32,
-    /// The sums over the earlier blocks, by token and then group of rows.
-    pub totals: *mut Totals,
-}
-
-impl Block<'_> {
-    fn columns(&self) -> usize {
-        BLOCK_COLUMNS.min(self.panel.columns - self.first_column)
-    }
-
+impl Slab<'_, f32> {
     /// With the zeros that pad the last step.
     fn width(&self) -> usize {
-        self.columns().next_multiple_of(STEP)
+        self.columns.next_multiple_of(STEP)
     }
 
-    fn groups(&self) -> usize {
-        self.panel.rows.len().div_ceil(GROUP_ROWS)
-    }
-
-    /// Where a product's token has this block's columns. Those past the last repeat it.
+    /// Where a product's token has this slab's columns. Those past the last repeat it.
     #[inline(always)]
     fn token(&self, product: usize) -> *const f32 {
         let row = self.panel.input_rows[product.min(self.panel.input_rows.len() - 1)] as usize;
@@ -51,55 +33,55 @@ impl Block<'_> {
     }
 }
 
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
-pub unsafe fn transpose<E: Element>(block: &Block<'_>) {
-    let (columns, width) = (block.columns(), block.width());
-    let whole = columns / STEP * STEP;
-    for first in (0..block.groups() * GROUP_ROWS).step_by(8) {
-        let rows = block.panel.rows_from::<8>(block.panel.rows.start + first);
-        let (to, rows) =
-            (outer::eight_rows(block.tile, first, width), rows.map(|row| row.add(block.first_column * E::BYTES)));
-        outer::transpose::<E, CHAINS>(to, width, &rows, 0, whole);
-        if whole < columns {
-            let mut tails = [[0; 4 * STEP]; 8];
-            for (tail, row) in tails.iter_mut().zip(rows) {
-                row.add(whole * E::BYTES).copy_to_nonoverlapping(tail.as_mut_ptr(), (columns - whole) * E::BYTES);
+pub unsafe fn transpose<E: Element>(slab: &Slab<'_, f32>) {
+    outlined!(Baseline, {
+        let (columns, width) = (slab.columns, slab.width());
+        let whole = columns / STEP * STEP;
+        for first in (0..slab.panel.groups() * GROUP_ROWS).step_by(8) {
+            let rows = slab.panel.rows_from::<8>(slab.panel.rows.start + first);
+            let (to, rows) =
+                (outer::eight_rows(slab.weights, first, width), rows.map(|row| row.add(slab.first_column * E::BYTES)));
+            outer::transpose::<E, CHAINS>(to, width, &rows, 0, whole);
+            if whole < columns {
+                let mut tails = [[0; 4 * STEP]; 8];
+                for (tail, row) in tails.iter_mut().zip(rows) {
+                    row.add(whole * E::BYTES).copy_to_nonoverlapping(tail.as_mut_ptr(), (columns - whole) * E::BYTES);
+                }
+                outer::transpose::<E, CHAINS>(to, width, &tails.each_ref().map(|tail| tail.as_ptr()), whole, STEP);
             }
-            outer::transpose::<E, CHAINS>(to, width, &tails.each_ref().map(|tail| tail.as_ptr()), whole, STEP);
         }
-    }
+    })
 }
 
-/// How often [`multiply`] prefetches weights for one block, at least.
+/// How often [`multiply`] prefetches weights for one slab, at least.
 pub fn prefetches(tokens: usize) -> usize {
     tokens.div_ceil(8) * CHAINS
 }
 
-/// Adds the transposed block's products to the totals. After the last block it writes them.
-pub unsafe fn multiply<S: Simd>(block: &Block<'_>, prefetcher: &mut Prefetcher) {
-    match block.groups() {
-        3 if const { S::REGISTERS > 16 } => outlined!(S, all_tokens::<S, 8, 3>(block, 0, prefetcher)),
-        2 if const { S::REGISTERS > 16 } => outlined!(S, all_tokens::<S, 8, 2>(block, 0, prefetcher)),
-        groups => (0..groups).for_each(|group| outlined!(S, all_tokens::<S, 6, 1>(block, group, prefetcher))),
+/// Adds the transposed slab's products to the totals. After the last slab it writes them.
+pub unsafe fn multiply<S: Simd>(slab: &Slab<'_, f32>, prefetcher: &mut Prefetcher) {
+    match slab.panel.groups() {
+        4 if const { S::REGISTERS > 16 } => outlined!(S, all_tokens::<S, 6, 4>(slab, 0, prefetcher)),
+        2 if const { S::REGISTERS > 16 } => outlined!(S, all_tokens::<S, 8, 2>(slab, 0, prefetcher)),
+        groups => (0..groups).for_each(|group| outlined!(S, all_tokens::<S, 6, 1>(slab, group, prefetcher))),
     }
 }
 
 /// Takes `R` tokens at a time over `N` groups of rows.
 #[inline(always)]
 unsafe fn all_tokens<S: Simd, const R: usize, const N: usize>(
-    block: &Block<'_>,
+    slab: &Slab<'_, f32>,
     first_group: usize,
     prefetcher: &mut Prefetcher,
 ) {
-    let (panel, width, count) = (block.panel, block.width(), block.panel.input_rows.len());
-    let is_last = block.first_column + BLOCK_COLUMNS >= panel.columns;
+    let (panel, width, count) = (slab.panel, slab.width(), slab.panel.input_rows.len());
     for first in (0..count).step_by(R) {
         let (mut tokens, mut next) = ([std::ptr::null(); R], [std::ptr::null(); R]);
         for token in 0..R {
-            (tokens[token], next[token]) = (block.token(first + token), block.token(first + R + token));
+            (tokens[token], next[token]) = (slab.token(first + token), slab.token(first + R + token));
         }
         let sums = outer::products::<S, CHAINS, R, N>(
-            block.tile.add(first_group * GROUP_ROWS * width),
+            slab.weights.add(first_group * GROUP_ROWS * width),
             width,
             tokens,
             #[inline(always)]
@@ -123,11 +105,11 @@ unsafe fn all_tokens<S: Simd, const R: usize, const N: usize>(
         }
         for (product, sums) in (first..count).zip(&kept) {
             for group in 0..N {
-                let total = &mut (*block.totals.add(product * block.groups() + first_group + group)).0;
+                let total = &mut (*slab.totals.add(product * slab.panel.groups() + first_group + group)).0;
                 let earlier =
-                    if block.first_column == 0 { S::Floats::splat(0.0) } else { S::Floats::load(total.as_ptr()) };
+                    if slab.first_column == 0 { S::Floats::splat(0.0) } else { S::Floats::load(total.as_ptr()) };
                 earlier.plus(S::Floats::load(sums[group].0.as_ptr())).store(total.as_mut_ptr());
-                if is_last {
+                if slab.is_last() {
                     panel.write(product, panel.rows.start + (first_group + group) * GROUP_ROWS, total);
                 }
             }

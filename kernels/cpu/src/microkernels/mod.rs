@@ -20,4 +20,4 @@ pub mod prefetcher;
 pub mod quantized;
 pub mod rounding;
 pub mod rows;
-pub mod tile;
+pub mod unpacked;

@@ -2,7 +2,7 @@
 //! of its rows and nothing is summed across lanes.
 //!
 //! ```text
-//! tile[group of 16 rows][chain][step]   | row 0 | row 1 | … | row 15 |    of column CHAINS·step + chain
+//! transposed[group of 16 rows][chain][step]   | row 0 | row 1 | … | row 15 |    of column CHAINS·step + chain
 //! ```
 //!
 //! The kernels for a few inputs give each of 8 or 16 lanes every eighth or sixteenth column, and then add up the lanes. A
@@ -11,13 +11,13 @@
 use crate::formats::elements::Element;
 use crate::vector::{Floats, Floats8, Ints, Ints8, LANES, Simd, each};
 
-/// Where eight of a tile's rows start. The tile's rows have `width` columns.
+/// Where eight of a transposed's rows start. The transposed's rows have `width` columns.
 #[inline(always)]
-pub fn eight_rows(tile: *mut f32, first_row: usize, width: usize) -> *mut f32 {
-    tile.wrapping_add(first_row / LANES * LANES * width + first_row % LANES)
+pub fn eight_rows(transposed: *mut f32, first_row: usize, width: usize) -> *mut f32 {
+    transposed.wrapping_add(first_row / LANES * LANES * width + first_row % LANES)
 }
 
-/// Writes `count` columns of eight rows, a multiple of 8, to the tile's columns from `first` on.
+/// Writes `count` columns of eight rows, a multiple of 8, to the transposed's columns from `first` on.
 #[inline(always)]
 pub unsafe fn transpose<E: Element, const CHAINS: usize>(
     to: *mut f32,
@@ -43,10 +43,10 @@ const fn chain_of<const CHAINS: usize>(turn: usize) -> usize {
     [0, 2, 1, 3, 4, 6, 5, 7][turn / halves] + 8 * (turn % halves)
 }
 
-/// The dot products of each input with `N` groups of the tile's rows. `before_turn` may prefetch.
+/// The dot products of each input with `N` groups of the transposed's rows. `before_turn` may prefetch.
 #[inline(always)]
 pub unsafe fn products<S: Simd, const CHAINS: usize, const R: usize, const N: usize>(
-    tile: *const f32,
+    transposed: *const f32,
     width: usize,
     inputs: [*const f32; R],
     mut before_turn: impl FnMut(usize),
@@ -61,7 +61,8 @@ pub unsafe fn products<S: Simd, const CHAINS: usize, const R: usize, const N: us
         for step in 0..width / CHAINS {
             let mut loaded = sums[0];
             for group in 0..N {
-                loaded[group] = S::Floats::load(tile.add((group * width + chain * (width / CHAINS) + step) * LANES));
+                loaded[group] =
+                    S::Floats::load(transposed.add((group * width + chain * (width / CHAINS) + step) * LANES));
             }
             for input in 0..R {
                 let value = S::Floats::splat(*inputs[input].add(CHAINS * step + chain));

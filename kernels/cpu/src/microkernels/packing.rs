@@ -1,21 +1,21 @@
-//! Brings a group's blocks into the [packed layout](crate::formats::block): once at load, or a tile at a time as they are used.
+//! Brings a group's blocks into the [packed layout](crate::formats::block): once at load, or a superblock at a time as they are used.
 //!
 //! # Safety
 //! The destination has room for those blocks of 16 rows.
 
 use super::prefetcher::Prefetcher;
-use super::quantized::unpacking_prefetches;
+use super::quantized::many::unpacking_prefetches;
 use crate::formats::block::GROUP_ROWS;
 use crate::formats::format::{Format, SPAN_COLUMNS};
 use crate::formats::weights::{k_scales, narrow_width};
 use crate::vector::{Baseline, Ints, Ints8, each, outlined};
 
-/// Room for a packed tile of any type.
+/// Room for a packed superblock of any type.
 #[repr(C, align(64))]
-pub struct PackedTile([u8; GROUP_ROWS * 272]);
+pub struct PackedSuperblock([u8; GROUP_ROWS * 272]);
 
 /// Some blocks of up to 16 rows. Missing rows repeat the last ones.
-pub struct Unpacked {
+pub struct Source {
     /// The start of the first row.
     pub start: *const u8,
     pub row_bytes: usize,
@@ -31,12 +31,12 @@ pub const fn prefetches(block: (usize, usize)) -> usize {
 
 /// The prefetches for half of the rows of a block.
 const fn half_prefetches<F: Format>() -> usize {
-    assert!(GROUP_ROWS * F::BLOCK.1 * 256 / F::BLOCK.0 <= size_of::<PackedTile>());
+    assert!(GROUP_ROWS * F::BLOCK.1 * 256 / F::BLOCK.0 <= size_of::<PackedSuperblock>());
     prefetches(F::BLOCK) / 2 * F::BLOCK.0 / SPAN_COLUMNS
 }
 
 /// From the layout of the file.
-pub unsafe fn pack_rows<F: Format>(from: &Unpacked, to: *mut u8, prefetcher: &mut Prefetcher) {
+pub unsafe fn pack_rows<F: Format>(from: &Source, to: *mut u8, prefetcher: &mut Prefetcher) {
     outlined!(Baseline, {
         let (bytes, mut ahead) = (F::BLOCK.1, *prefetcher);
         for half in 0..2 {
@@ -69,7 +69,7 @@ pub unsafe fn pack_rows<F: Format>(from: &Unpacked, to: *mut u8, prefetcher: &mu
 }
 
 /// From the base's interleaved layout, in which `from` has 8 or 16 rows.
-pub unsafe fn pack_interleaved<F: Format>(from: &Unpacked, to: *mut u8, prefetcher: &mut Prefetcher) {
+pub unsafe fn pack_interleaved<F: Format>(from: &Source, to: *mut u8, prefetcher: &mut Prefetcher) {
     let Some(interleaving) = F::INTERLEAVING else { unreachable!("the type is not taken in this layout") };
     outlined!(Baseline, {
         let (bytes, mut ahead) = (F::BLOCK.1, *prefetcher);

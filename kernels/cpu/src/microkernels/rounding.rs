@@ -1,61 +1,89 @@
-//! Rounds the input to int8. The loops are written for the compiler to vectorize.
+//! Rounds the input to int8, a superblock at a time. What each span needs once is computed for all eight in one vector.
 
-use super::tile::Token;
-use crate::formats::format::{Rounding, TILE_COLUMNS};
+use super::unpacked::Token;
+use crate::formats::format::{Rounding, SPAN_COLUMNS, SUPERBLOCK_COLUMNS, SUPERBLOCK_SPANS};
+use crate::vector::{Floats, Floats8, Ints, Ints8, LANES, Simd, each, outlined};
 
-/// Fills `token` from a tile's `values`, or from the fewer that a row ends with.
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
-pub unsafe fn round(values: &[f32], rounding: Rounding, token: &mut Token) {
-    let zero_code = match rounding {
-        Rounding::Tile => return round_tile(values, token),
-        Rounding::Span { zero_code } => zero_code,
-        Rounding::HalfSpans { zero_code } => zero_code.into(),
-        Rounding::SpanInPairs => 128,
+/// Fills `token` from a superblock's `values`, or from the fewer that a row ends with.
+pub unsafe fn round<S: Simd>(values: &[f32], rounding: Rounding, token: &mut Token) {
+    let Ok(values) = <&[f32; SUPERBLOCK_COLUMNS]>::try_from(values) else {
+        let mut padded = [0.0; SUPERBLOCK_COLUMNS];
+        padded[..values.len()].copy_from_slice(values);
+        return round::<S>(&padded, rounding, token);
     };
-    let spans = values.as_chunks::<32>().0.iter().zip(token.codes.as_chunks_mut::<32>().0);
-    for (span, (values, codes)) in spans.enumerate() {
-        let mut bound = largest(values);
-        if rounding == Rounding::SpanInPairs {
-            bound = bound.max(largest::<16>(&std::array::from_fn(|pair| values[2 * pair] + values[2 * pair + 1])));
+    outlined!(S, {
+        let (bounds, mut factors) = (bounds::<S>(values, rounding), [0.0; SUPERBLOCK_SPANS]);
+        let (most, none) = (bounds.constant(127.0), bounds.constant(0.0));
+        bounds.divided_by(most).store(token.scales.as_mut_ptr());
+        bounds.constant(1e-35).if_less(bounds, most.divided_by(bounds), none).store(factors.as_mut_ptr());
+        for (span, factor) in factors.into_iter().enumerate() {
+            let [first, second] = span_of::<S>(values, span);
+            let codes = [first.scaled(factor).round(), second.scaled(factor).round()];
+            S::store_bytes(token.codes.as_mut_ptr().add(SPAN_COLUMNS * span), codes);
         }
-        token.scales[span] = to_codes(values, bound, codes);
-        let sum = |codes: &[i8]| -zero_code * codes.iter().map(|code| i32::from(*code)).sum::<i32>();
-        token.sums[span] = match rounding {
-            Rounding::HalfSpans { .. } => sum(&codes[..16]) & 0xffff | sum(&codes[16..]) << 16,
-            _ => sum(codes),
-        };
-    }
+        write_sums(rounding, token);
+    })
 }
 
 #[inline(always)]
-unsafe fn round_tile(values: &[f32], token: &mut Token) {
-    let values = &values.as_chunks::<TILE_COLUMNS>().0[0];
-    token.scales[0] = to_codes(values, largest(values), &mut token.codes);
-    let mut of_16 = [0i16; 16];
+unsafe fn span_of<S: Simd>(values: &[f32; SUPERBLOCK_COLUMNS], span: usize) -> [S::Floats; 2] {
+    each!(half in [0, 1] => S::Floats::load(values.as_ptr().add(SPAN_COLUMNS * span + LANES * half)))
+}
+
+/// For each span, the magnitude that its code 127 stands for.
+#[inline(always)]
+unsafe fn bounds<S: Simd>(values: &[f32; SUPERBLOCK_COLUMNS], rounding: Rounding) -> Floats8 {
+    const NEIGHBOURS: [u8; 16] = [4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11];
+    let mut of_spans = [Ints8::splat(0); SUPERBLOCK_SPANS];
+    for (span, of_span) in of_spans.iter_mut().enumerate() {
+        let mut most = S::Ints::splat(0);
+        for values in span_of::<S>(values, span) {
+            most = most.larger(magnitudes(values));
+            if rounding == Rounding::SpanInPairs {
+                let neighbours = values.bits().pick(Ints::load_table(NEIGHBOURS.as_ptr()));
+                most = most.larger(magnitudes(values.plus(neighbours.bits_as_floats())));
+            }
+        }
+        let [low, high] = S::halves(most.bits_as_floats());
+        *of_span = low.bits().larger(high.bits());
+    }
+    let bounds = largest_of_each(of_spans);
+    if rounding == Rounding::Superblock { largest_of_each([bounds; 8]) } else { bounds }.bits_as_floats()
+}
+
+/// As bits a NaN is the largest of all, so it reaches the scale and the result.
+#[inline(always)]
+fn magnitudes<V: Floats>(values: V) -> V::Ints {
+    values.bits().and(0x7fff_ffff)
+}
+
+#[inline(always)]
+fn largest_of_each(vectors: [Ints8; 8]) -> Ints8 {
+    let [a, b, c, d, e, f, g, h] = Ints8::transpose(vectors);
+    a.larger(b).larger(c.larger(d)).larger(e.larger(f).larger(g.larger(h)))
+}
+
+/// The loops are written for the compiler to vectorize.
+#[inline(always)]
+unsafe fn write_sums(rounding: Rounding, token: &mut Token) {
+    let (mut of_16, mut of_32) = ([0i16; 2 * SUPERBLOCK_SPANS], [0i16; SUPERBLOCK_SPANS]);
     for (sum, codes) in of_16.iter_mut().zip(token.codes.as_chunks::<16>().0) {
         // Unsigned bytes add up in one instruction.
         *sum = (codes.iter().map(|code| i32::from(*code as u8 ^ 0x80)).sum::<i32>() - 16 * 128) as i16;
     }
-    let of_32: [i16; 8] = std::array::from_fn(|group| of_16[2 * group] + of_16[2 * group + 1]);
-    let bytes = std::ptr::from_mut(token).cast::<u8>();
-    bytes.add(Token::SUMS_OF_16).cast::<[i16; 16]>().write(of_16);
-    bytes.add(Token::SUMS_OF_32).cast::<[i16; 8]>().write(of_32);
-}
-
-/// The bits of the largest magnitude. As bits a NaN is the largest of all, so it reaches the scale and the result.
-#[inline(always)]
-fn largest<const N: usize>(values: &[f32; N]) -> u32 {
-    values.iter().fold(0, |most, value| value.abs().to_bits().max(most))
-}
-
-/// Returns the scale.
-#[inline(always)]
-fn to_codes<const N: usize>(values: &[f32; N], bound: u32, codes: &mut [i8; N]) -> f32 {
-    let bound = f32::from_bits(bound);
-    let factor = if bound > 1e-35 { 127.0 / bound } else { 0.0 };
-    for (code, value) in codes.iter_mut().zip(values) {
-        // Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits.
-        *code = (value * factor + 12_582_912.0).to_bits() as i8;
+    for (sum, halves) in of_32.iter_mut().zip(of_16.as_chunks::<2>().0) {
+        *sum = halves[0] + halves[1];
     }
-    bound / 127.0
+    let bytes = std::ptr::from_mut(token).cast::<u8>();
+    let (as_shorts, as_ints) =
+        (bytes.add(Token::SUMS_OF_16).cast::<[i16; 16]>(), bytes.add(Token::SUMS_OF_16).cast::<[i32; 8]>());
+    match rounding {
+        Rounding::Superblock => {
+            as_shorts.write(of_16);
+            bytes.add(Token::SUMS_OF_32).cast::<[i16; 8]>().write(of_32);
+        }
+        Rounding::HalfSpans { zero_code } => as_shorts.write(of_16.map(|sum| sum.wrapping_mul(-zero_code))),
+        Rounding::Span { zero_code } => as_ints.write(of_32.map(|sum| -zero_code * i32::from(sum))),
+        Rounding::SpanInPairs => as_ints.write(of_32.map(|sum| -128 * i32::from(sum))),
+    }
 }

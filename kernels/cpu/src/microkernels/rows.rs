@@ -6,7 +6,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
-use crate::vector::{Floats, Floats8};
+use crate::vector::{Baseline, Floats, Floats8, outlined};
 
 /// Writes `$value` of each 8 values of the operands. The last few go through the same arithmetic, padded with zeros.
 macro_rules! by_value {
@@ -33,33 +33,38 @@ unsafe fn padded(from: *const f32, count: usize, padding: f32) -> Floats8 {
     Floats8::load(values.as_ptr())
 }
 
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
 pub unsafe fn scale(out: *mut f32, row: *const f32, factor: f32, count: usize) {
-    by_value!(out, count, |row| row.scaled(factor));
+    outlined!(Baseline, {
+        by_value!(out, count, |row| row.scaled(factor));
+    })
 }
 
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
 pub unsafe fn add(out: *mut f32, a: *const f32, b: *const f32, count: usize) {
-    by_value!(out, count, |a, b| a.plus(b));
+    outlined!(Baseline, {
+        by_value!(out, count, |a, b| a.plus(b));
+    })
 }
 
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
 pub unsafe fn multiply(out: *mut f32, a: *const f32, b: *const f32, count: usize) {
-    by_value!(out, count, |a, b| a.times(b));
+    outlined!(Baseline, {
+        by_value!(out, count, |a, b| a.times(b));
+    })
 }
 
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 pub unsafe fn add_scaled(sums: *mut f32, row: *const f32, factor: f32, count: usize) {
-    let earlier = sums;
-    by_value!(sums, count, |earlier, row| row.mul_add(row.constant(factor), earlier));
+    outlined!(Baseline, {
+        let earlier = sums;
+        by_value!(sums, count, |earlier, row| row.mul_add(row.constant(factor), earlier));
+    })
 }
 
 /// A layer norm without its weights: the result has a mean of 0, and but for `epsilon` a variance of 1.
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 pub unsafe fn normalize(out: *mut f32, row: *const f32, epsilon: f32, count: usize) {
-    let mean = mean_around::<false>(row, 0.0, count);
-    let factor = (mean_around::<true>(row, mean, count) + epsilon).sqrt().recip();
-    by_value!(out, count, |row| row.minus(row.constant(mean)).scaled(factor));
+    outlined!(Baseline, {
+        let mean = mean_around::<false>(row, 0.0, count);
+        let factor = (mean_around::<true>(row, mean, count) + epsilon).sqrt().recip();
+        by_value!(out, count, |row| row.minus(row.constant(mean)).scaled(factor));
+    })
 }
 
 /// The mean of the values' distances from `centre`, or of their squares.
@@ -89,17 +94,21 @@ pub enum Gelu {
     Quick,
 }
 
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
 pub unsafe fn gelu(out: *mut f32, row: *const f32, form: Gelu, count: usize) {
-    // Half of 1 + tanh(u) is the sigmoid of 2u.
-    const SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-    match form {
-        Gelu::Tanh => by_value!(out, count, |row| {
-            times_sigmoid(row, row.times(row).mul_add(row.constant(0.044715 * SLOPE), row.constant(SLOPE)).times(row))
-        }),
-        Gelu::Erf => by_value!(out, count, |row| times_normal_cdf(row)),
-        Gelu::Quick => by_value!(out, count, |row| times_sigmoid(row, row.scaled(1.702))),
-    }
+    outlined!(Baseline, {
+        // Half of 1 + tanh(u) is the sigmoid of 2u.
+        const SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+        match form {
+            Gelu::Tanh => by_value!(out, count, |row| {
+                times_sigmoid(
+                    row,
+                    row.times(row).mul_add(row.constant(0.044715 * SLOPE), row.constant(SLOPE)).times(row),
+                )
+            }),
+            Gelu::Erf => by_value!(out, count, |row| times_normal_cdf(row)),
+            Gelu::Quick => by_value!(out, count, |row| times_sigmoid(row, row.scaled(1.702))),
+        }
+    })
 }
 
 #[inline(always)]

@@ -3,9 +3,9 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::Simd;
 use super::lanes::{Floats, Index, Ints};
 use super::pair::{Pair, both};
+use super::{Features, Simd};
 
 /// The set that every CPU with kernels has.
 pub type Baseline = Avx<false>;
@@ -87,6 +87,7 @@ impl Ints for Ints8 {
         fn minus(self, other: Self) -> Self { Self(_mm256_sub_epi32(self.0, other.0)) }
         fn larger_bytes(self, other: Self) -> Self { Self(_mm256_max_epu8(self.0, other.0)) }
         fn larger_shorts(self, other: Self) -> Self { Self(_mm256_max_epu16(self.0, other.0)) }
+        fn larger(self, other: Self) -> Self { Self(_mm256_max_epu32(self.0, other.0)) }
         fn shift_left(self, bits: usize) -> Self { Self(_mm256_sll_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
         fn shift_right(self, bits: usize) -> Self { Self(_mm256_srl_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
         fn plus_bytes(self, other: Self) -> Self { Self(_mm256_add_epi8(self.0, other.0)) }
@@ -225,21 +226,7 @@ impl<const VNNI: bool> Simd for Avx<VNNI> {
     type Plain = Avx<false>;
     const HAS_32_BIT_RUNS: bool = VNNI;
     const REGISTERS: usize = 8;
-
-    #[inline(always)]
-    unsafe fn call<T>(body: impl FnOnce() -> T) -> T {
-        #[inline(never)]
-        #[target_feature(enable = "avx2,fma,f16c")]
-        unsafe fn avx2<T>(body: impl FnOnce() -> T) -> T {
-            body()
-        }
-        #[inline(never)]
-        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
-        unsafe fn vnni<T>(body: impl FnOnce() -> T) -> T {
-            body()
-        }
-        if VNNI { vnni(body) } else { avx2(body) }
-    }
+    const FEATURES: Features = if VNNI { Features::AvxVnni } else { Features::Avx2 };
 
     unsafe_methods! {
         fn first(codes: Self::Ints, inputs: i32) -> Self::Run {
@@ -255,6 +242,10 @@ impl<const VNNI: bool> Simd for Avx<VNNI> {
             }
             both!(half => in_order(_mm256_add_epi16(run.0[half].0, _mm256_maddubs_epi16(codes.0[half].0, inputs))))
         }
+        fn first_onto(sums: Self::Ints, codes: Self::Ints, inputs: i32) -> Self::Run {
+            if VNNI { Self::next(sums, codes, inputs) } else { Self::first(codes, inputs) }
+        }
+        fn finish(sums: Self::Ints, run: Self::Run) -> Self::Ints { if VNNI { run } else { Self::add_run(sums, run) } }
         fn add_run(sums: Self::Ints, run: Self::Run) -> Self::Ints {
             if VNNI { sums.plus(run) } else { Self::add_pairs(sums, run, 0x0001_0001) }
         }
@@ -270,6 +261,10 @@ impl<const VNNI: bool> Simd for Avx<VNNI> {
                 return both!(half => Ints8(_mm256_dpwssd_avx_epi32(sums.0[half].0, a[half].0, b[half].0)));
             }
             both!(half => in_order(_mm256_add_epi32(sums.0[half].0, _mm256_madd_epi16(a[half].0, b[half].0))))
+        }
+        fn store_bytes(to: *mut i8, [Pair([a, b]), Pair([c, d])]: [Self::Ints; 2]) {
+            let bytes = _mm256_packs_epi16(_mm256_packs_epi32(a.0, b.0), _mm256_packs_epi32(c.0, d.0));
+            _mm256_storeu_si256(to.cast(), _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
         }
         fn store_shorts(to: *mut i16, Pair([low, high]): Self::Ints) {
             _mm256_storeu_si256(to.cast(), _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(low.0, high.0)));

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use super::avx2::{Floats8, Ints8};
 use super::lanes::{Floats, Index, Ints};
 use super::pair::Pair;
-use super::{Simd, Square};
+use super::{Features, Simd, Square};
 
 pub struct Avx512<const VNNI: bool>;
 
@@ -93,6 +93,7 @@ impl Ints for Ints16 {
         fn minus(self, other: Self) -> Self { Self(_mm512_sub_epi32(self.0, other.0)) }
         fn larger_bytes(self, other: Self) -> Self { Self(_mm512_max_epu8(self.0, other.0)) }
         fn larger_shorts(self, other: Self) -> Self { Self(_mm512_max_epu16(self.0, other.0)) }
+        fn larger(self, other: Self) -> Self { Self(_mm512_max_epu32(self.0, other.0)) }
         fn shift_left(self, bits: usize) -> Self { Self(_mm512_sll_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
         fn shift_right(self, bits: usize) -> Self { Self(_mm512_srl_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
         fn plus_bytes(self, other: Self) -> Self { Self(_mm512_add_epi8(self.0, other.0)) }
@@ -167,21 +168,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type Plain = Avx512<false>;
     const HAS_32_BIT_RUNS: bool = VNNI;
     const REGISTERS: usize = 32;
-
-    #[inline(always)]
-    unsafe fn call<T>(body: impl FnOnce() -> T) -> T {
-        #[inline(never)]
-        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl")]
-        unsafe fn avx512<T>(body: impl FnOnce() -> T) -> T {
-            body()
-        }
-        #[inline(never)]
-        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512vnni")]
-        unsafe fn vnni<T>(body: impl FnOnce() -> T) -> T {
-            body()
-        }
-        if VNNI { vnni(body) } else { avx512(body) }
-    }
+    const FEATURES: Features = if VNNI { Features::Avx512Vnni } else { Features::Avx512 };
 
     unsafe_methods! {
         fn first(codes: Ints16, inputs: i32) -> Ints16 {
@@ -196,6 +183,10 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             }
             in_order(_mm512_add_epi16(run.0, _mm512_maddubs_epi16(codes.0, _mm512_set1_epi32(inputs))))
         }
+        fn first_onto(sums: Self::Ints, codes: Self::Ints, inputs: i32) -> Self::Run {
+            if VNNI { Self::next(sums, codes, inputs) } else { Self::first(codes, inputs) }
+        }
+        fn finish(sums: Self::Ints, run: Self::Run) -> Self::Ints { if VNNI { run } else { Self::add_run(sums, run) } }
         fn add_run(sums: Ints16, run: Ints16) -> Ints16 {
             if VNNI { sums.plus(run) } else { Self::add_pairs(sums, run, 0x0001_0001) }
         }
@@ -210,6 +201,9 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
                 return dpwssd(sums.0, a.0, b.0);
             }
             in_order(_mm512_add_epi32(sums.0, _mm512_madd_epi16(a.0, b.0)))
+        }
+        fn store_bytes(to: *mut i8, [first, second]: [Ints16; 2]) {
+            _mm256_storeu_si256(to.cast(), _mm256_set_m128i(_mm512_cvtsepi32_epi8(second.0), _mm512_cvtsepi32_epi8(first.0)));
         }
         fn store_shorts(to: *mut i16, ints: Ints16) { _mm256_storeu_si256(to.cast(), _mm512_cvtsepi32_epi16(ints.0)) }
     }

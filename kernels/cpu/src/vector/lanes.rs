@@ -35,6 +35,8 @@ pub trait Ints: Copy {
     fn larger_bytes(self, other: Self) -> Self;
     /// In each 16 bits, without a sign.
     fn larger_shorts(self, other: Self) -> Self;
+    /// Without a sign.
+    fn larger(self, other: Self) -> Self;
     fn shift_left(self, bits: usize) -> Self;
     fn shift_right(self, bits: usize) -> Self;
     /// Wraps in each byte.

@@ -57,28 +57,21 @@ macro_rules! unrolled {
     };
 }
 
-/// Runs `$body` as a function of its own, with the instructions of `$simd`.
-macro_rules! outlined {
-    ($simd:ty, $body:expr) => {
-        <$simd as $crate::vector::Simd>::call(
-            #[inline(always)]
-            || $body,
-        )
-    };
-}
-
-pub(crate) use {each, outlined, unrolled};
+pub(crate) use {each, unrolled};
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod features;
 mod lanes;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod pair;
 mod square;
 
+pub(crate) use self::features::outlined;
+pub use self::features::{Features, called_once};
 pub use self::lanes::{Floats, Ints, LANES, Lanes, ZERO, prefetch, prefetch_far, reloaded};
 #[cfg(target_arch = "aarch64")]
 pub use self::neon::{Baseline, Floats8, Ints8, Neon};
@@ -91,7 +84,7 @@ pub use self::{
 
 /// An instruction set: its vectors of 16 lanes, and its integer dot products.
 ///
-/// The functions are unsafe because they need that very set. Their callers are inlined into [`Simd::call`].
+/// The functions are unsafe because they need that very set. Their callers are inlined into [`outlined`].
 pub trait Simd {
     type Ints: Ints<Floats = Self::Floats>;
     type Floats: Floats<Ints = Self::Ints>;
@@ -105,13 +98,20 @@ pub trait Simd {
     const HAS_32_BIT_RUNS: bool;
     /// How many vectors of 16 lanes the registers hold.
     const REGISTERS: usize;
-
-    /// Runs `body`, which must be `#[inline(always)]`, as a function of its own with these instructions.
-    unsafe fn call<T>(body: impl FnOnce() -> T) -> T;
+    const FEATURES: Features;
 
     /// Starts a run: each lane's four unsigned codes times the four signed bytes of `inputs`.
     unsafe fn first(codes: Self::Ints, inputs: i32) -> Self::Run;
     unsafe fn next(run: Self::Run, codes: Self::Ints, inputs: i32) -> Self::Run;
+    /// Starts a run from `sums`, which [`Self::finish`] must be given too. Where it can, a set adds them here for free.
+    #[inline(always)]
+    unsafe fn first_onto(_sums: Self::Ints, codes: Self::Ints, inputs: i32) -> Self::Run {
+        Self::first(codes, inputs)
+    }
+    #[inline(always)]
+    unsafe fn finish(sums: Self::Ints, run: Self::Run) -> Self::Ints {
+        Self::add_run(sums, run)
+    }
     unsafe fn add_run(sums: Self::Ints, run: Self::Run) -> Self::Ints;
     /// `sums + run * scale`, where each lane of `scales` holds its scale twice, as i16.
     unsafe fn add_scaled(sums: Self::Ints, run: Self::Run, scales: Self::Ints) -> Self::Ints;
@@ -122,6 +122,8 @@ pub trait Simd {
     }
     /// Adds the products of each lane's two i16 in `a` with the same two in `b`.
     unsafe fn add_pair_products(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// Stores 32 values that fit i8.
+    unsafe fn store_bytes(to: *mut i8, ints: [Self::Ints; 2]);
     /// Stores 16 values that fit i16.
     unsafe fn store_shorts(to: *mut i16, ints: Self::Ints);
 

@@ -3,9 +3,9 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use super::Simd;
 use super::lanes::{Floats, Index, Ints};
 use super::pair::{Pair, both};
+use super::{Features, Simd};
 
 /// The set that every CPU with kernels has.
 pub type Baseline = Neon<false>;
@@ -74,6 +74,7 @@ impl Ints for Ints4 {
         fn minus(self, other: Self) -> Self { Self(vsubq_u32(self.0, other.0)) }
         fn larger_bytes(self, other: Self) -> Self { Self::of_bytes(vmaxq_u8(self.bytes(), other.bytes())) }
         fn larger_shorts(self, other: Self) -> Self { Self::of_shorts(vmaxq_u16(self.shorts(), other.shorts())) }
+        fn larger(self, other: Self) -> Self { Self(vmaxq_u32(self.0, other.0)) }
         fn shift_left(self, bits: usize) -> Self { Self(vshlq_u32(self.0, vdupq_n_s32(bits as i32))) }
         fn shift_right(self, bits: usize) -> Self { Self(vshlq_u32(self.0, vdupq_n_s32(-(bits as i32)))) }
         fn plus_bytes(self, other: Self) -> Self { Self::of_bytes(vaddq_u8(self.bytes(), other.bytes())) }
@@ -238,21 +239,7 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
     type Plain = Neon<false>;
     const HAS_32_BIT_RUNS: bool = true;
     const REGISTERS: usize = 8;
-
-    #[inline(always)]
-    unsafe fn call<T>(body: impl FnOnce() -> T) -> T {
-        #[inline(never)]
-        #[target_feature(enable = "dotprod")]
-        unsafe fn dotprod<T>(body: impl FnOnce() -> T) -> T {
-            body()
-        }
-        #[inline(never)]
-        #[target_feature(enable = "dotprod,i8mm")]
-        unsafe fn i8mm<T>(body: impl FnOnce() -> T) -> T {
-            body()
-        }
-        if I8MM { i8mm(body) } else { dotprod(body) }
-    }
+    const FEATURES: Features = if I8MM { Features::I8mm } else { Features::Dotprod };
 
     unsafe_methods! {
         fn first(codes: Self::Ints, inputs: i32) -> Run {
@@ -284,6 +271,12 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
                 let (a, b) = (vreinterpretq_s16_u32(a.0), vreinterpretq_s16_u32(b.0));
                 sums.plus(Ints4::of_signed(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b))))
             })
+        }
+        fn store_bytes(to: *mut i8, ints: [Self::Ints; 2]) {
+            for at in 0..4 {
+                let [low, high] = ints[at / 2].0[at % 2].0;
+                vst1_s8(to.add(8 * at), vqmovn_s16(vqmovn_high_s32(vqmovn_s32(low.signed()), high.signed())));
+            }
         }
         fn store_shorts(to: *mut i16, ints: Self::Ints) {
             for at in 0..4 {

@@ -55,6 +55,7 @@ impl<V: Ints> Ints for Pair<V> {
         fn minus(other;) -> Self;
         fn larger_bytes(other;) -> Self;
         fn larger_shorts(other;) -> Self;
+        fn larger(other;) -> Self;
         fn shift_left(; bits: usize) -> Self;
         fn shift_right(; bits: usize) -> Self;
         fn plus_bytes(other;) -> Self;

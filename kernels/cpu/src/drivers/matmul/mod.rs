@@ -22,20 +22,21 @@ use self::schedule::{Item, Schedule};
 use super::team::Team;
 use crate::arena::Arena;
 pub use crate::formats::block::GROUP_ROWS;
-use crate::formats::format::TILE_COLUMNS;
+use crate::formats::format::SUPERBLOCK_COLUMNS;
 use crate::formats::weights::InputType;
 pub use crate::formats::weights::{Layout, WeightType};
 use crate::isa::Isa;
-use crate::microkernels::packing::{self, Unpacked};
+use crate::microkernels::floats;
+use crate::microkernels::packing::{self, Source};
 use crate::microkernels::panel::Panel;
 use crate::microkernels::prefetcher::{LINE, Prefetcher};
-use crate::microkernels::tile::Token;
-use crate::microkernels::{floats, rounding};
-use crate::table::Table;
+use crate::microkernels::unpacked::Token;
+use crate::table::{Method, Table};
 use crate::vector::prefetch_far;
 
-/// How far ahead of its work a thread prefetches packed weights, which it reads in one stream.
-const PREFETCH_BYTES: usize = 4096;
+/// How far ahead of its work a thread prefetches packed weights, which it reads in one stream. A kernel starts a
+/// superblock with its scales, which may lie at its end, so this is well over the largest of those.
+const PREFETCH_BYTES: usize = 8192;
 
 /// Follows a matmul on the thread that computed some of its results: the given rows of the matrices, for the given products.
 pub type Epilogue<'a> = &'a dyn Fn(Range<usize>, &[u32]);
@@ -44,7 +45,7 @@ pub type Epilogue<'a> = &'a dyn Fn(Range<usize>, &[u32]);
 pub struct Matmul(&'static Table);
 
 struct Work {
-    /// By tile of columns, then row of the input. For float weights, the room for whole rows.
+    /// By superblock of columns, then row of the input. For float weights, the space for whole rows.
     tokens: *mut Token,
     sorted: Sorted,
     scratch: Scratch,
@@ -53,7 +54,7 @@ struct Work {
 impl Work {
     fn new(arena: &mut Arena, kind: WeightType, input: &Input, thread: usize, threads: usize) -> Self {
         let for_a_row = match kind.input() {
-            InputType::Int8(_) => input.columns.div_ceil(TILE_COLUMNS),
+            InputType::Int8(_) => input.columns.div_ceil(SUPERBLOCK_COLUMNS),
             InputType::F32 | InputType::Bf16 => (4 * floats::token_floats(input.columns)).div_ceil(size_of::<Token>()),
         };
         let converted = |arena: &mut Arena| (arena.take(for_a_row * input.rows()), Sorted::new(arena, input));
@@ -86,7 +87,7 @@ impl Matmul {
 
     /// Whether [`Layout::Packed`] makes this type faster.
     pub fn prefers_packed(self, kind: WeightType) -> bool {
-        self.0.prefers_packed(kind)
+        matches!(self.0.weights(kind).method(Layout::Rows, 1), Method::Packed(_))
     }
 
     /// Copies rows of one matrix into [`Layout::Packed`]. They start with a group, and end with a group or the matrix.
@@ -94,21 +95,22 @@ impl Matmul {
     /// # Panics
     /// If the type is not quantized, or the sizes do not agree.
     pub fn pack(self, kind: WeightType, columns: usize, from: &[u8], to: &mut [u8]) {
-        let (pack, row_bytes) = (self.0.packer(kind).expect("the type is quantized"), kind.row_bytes(columns));
+        let (pack, row_bytes) =
+            (self.0.weights(kind).packer(Layout::Rows).expect("the type is quantized"), kind.row_bytes(columns));
         assert!(kind.takes(Layout::Packed, GROUP_ROWS, columns) && from.len() == to.len());
         let (group_bytes, (block_columns, block_bytes)) = (GROUP_ROWS * row_bytes, kind.block());
-        let (blocks, tile_blocks) = (columns / block_columns, TILE_COLUMNS / block_columns);
+        let (blocks, superblock_blocks) = (columns / block_columns, SUPERBLOCK_COLUMNS / block_columns);
         for (from, to) in from.chunks(group_bytes).zip(to.chunks_mut(group_bytes)) {
             if from.len() < group_bytes {
                 return to.copy_from_slice(from);
             }
             let prefetches = packing::prefetches(kind.block()) * columns / 32;
             let mut prefetcher = Prefetcher::new(from.as_ptr_range().end, group_bytes, prefetches);
-            for first_block in (0..blocks).step_by(tile_blocks) {
-                let blocks = tile_blocks.min(blocks - first_block);
-                let tile = Unpacked { start: from.as_ptr(), row_bytes, rows: GROUP_ROWS, first_block, blocks };
+            for first_block in (0..blocks).step_by(superblock_blocks) {
+                let blocks = superblock_blocks.min(blocks - first_block);
+                let source = Source { start: from.as_ptr(), row_bytes, rows: GROUP_ROWS, first_block, blocks };
                 // SAFETY: both slices hold a whole group, and the table's functions suit this CPU.
-                unsafe { pack(&tile, to.as_mut_ptr().add(GROUP_ROWS * block_bytes * first_block), &mut prefetcher) };
+                unsafe { pack(&source, to.as_mut_ptr().add(GROUP_ROWS * block_bytes * first_block), &mut prefetcher) };
             }
         }
     }
@@ -201,7 +203,7 @@ impl Matmul {
             }
         };
         schedule.for_each_item(team, |item, next| {
-            self.multiply_item(&item, next, schedule.panel_rows, &operands);
+            self.multiply_item(&item, next, &operands);
             match &mut finished {
                 Some((pass, rows)) if std::ptr::eq(*pass, item.pass) && rows.end == item.rows.start => {
                     rows.end = item.rows.end
@@ -233,12 +235,12 @@ impl Matmul {
             }
             return;
         };
-        let tiles = input.columns.div_ceil(TILE_COLUMNS);
-        let parts = share(rows * tiles);
-        for row in parts.start / tiles..parts.end.div_ceil(tiles) {
-            for (tile, values) in values(row).chunks(TILE_COLUMNS).enumerate() {
-                if parts.contains(&(row * tiles + tile)) {
-                    rounding::round(values, rounding, &mut *tokens.add(tile * rows + row));
+        let superblocks = input.columns.div_ceil(SUPERBLOCK_COLUMNS);
+        let parts = share(rows * superblocks);
+        for row in parts.start / superblocks..parts.end.div_ceil(superblocks) {
+            for (superblock, values) in values(row).chunks(SUPERBLOCK_COLUMNS).enumerate() {
+                if parts.contains(&(row * superblocks + superblock)) {
+                    (self.0.round_to_int8)(values, rounding, &mut *tokens.add(superblock * rows + row));
                 }
             }
         }
@@ -249,7 +251,6 @@ impl Matmul {
         self,
         item: &Item<'_>,
         next: Option<Item<'_>>,
-        panel_rows: usize,
         Operands { input, work, locate, .. }: &Operands<'_, impl Fn(&Member, usize) -> *const u8>,
     ) {
         let start_of = |pass: &Pass, member: &Member, row: usize| {
@@ -266,11 +267,13 @@ impl Matmul {
                 }
                 continue;
             }
-            let method = self.0.method(member.kind, member.layout, pass.count);
+            let kernels = self.0.weights(member.kind);
+            let (method, pack) = (kernels.method(member.layout, pass.count), kernels.packer(member.layout));
+            let panel_rows = panels::most_rows(method, pass.count);
             for first_row in item.rows.clone().step_by(panel_rows) {
                 let rows = first_row..item.rows.end.min(first_row + panel_rows);
                 let next = match (item.members.get(index + 1), &next) {
-                    _ if member.layout == Layout::Packed && panel_rows == GROUP_ROWS => {
+                    _ if member.layout == Layout::Packed && matches!(method, Method::Packed(_)) => {
                         start_of(pass, member, rows.start).wrapping_add(PREFETCH_BYTES)
                     }
                     _ if rows.end < item.rows.end => start_of(pass, member, rows.end),
@@ -291,7 +294,7 @@ impl Matmul {
                     output_rows,
                     out: member.out,
                 };
-                panels::multiply(method, member, &panel, &work.scratch);
+                panels::multiply(method, pack, member, &panel, &work.scratch);
             }
         }
     }

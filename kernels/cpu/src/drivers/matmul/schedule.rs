@@ -7,21 +7,22 @@ use super::routing::{FEWEST_IN_PASS, MOST_IN_PASS, Pass};
 use crate::drivers::queue::Stealing;
 use crate::drivers::team::Team;
 use crate::formats::block::GROUP_ROWS;
-use crate::microkernels::tile::PANEL_TILES;
+use crate::microkernels::panel::PANEL_GROUPS;
 
 /// With this many items each, threads of unequal speed still end together.
 const ITEMS_PER_THREAD: usize = 8;
 
-/// An item of a few tokens is soon done, so it may have this many groups of rows.
-const MOST_NARROW_GROUPS: usize = 4;
+/// From this many tokens on, unpacking is a small part of a panel's work.
+const LONG_PASS: usize = 64;
 
 fn parts(members: &[Member], rows: usize) -> usize {
     members.iter().map(|member| member.rows.div_ceil(rows)).sum()
 }
 
-/// A narrow matrix has too few rows to share, so its tokens are shared too.
+/// A narrow matrix has too few rows to share, so its tokens are shared too. Whole panels are faster than long passes.
 pub fn longest_pass(members: &[Member], input: &Input, threads: usize) -> usize {
-    let even = input.products() * parts(members, GROUP_ROWS) / (ITEMS_PER_THREAD * threads);
+    let for_items_of = |groups| input.products() * parts(members, groups * GROUP_ROWS) / (ITEMS_PER_THREAD * threads);
+    let even = for_items_of(PANEL_GROUPS).max(for_items_of(1).min(LONG_PASS));
     even.next_multiple_of(FEWEST_IN_PASS).clamp(FEWEST_IN_PASS, MOST_IN_PASS)
 }
 
@@ -38,8 +39,6 @@ pub struct Schedule<'a> {
     /// How many members an item has: one, or all.
     item_members: usize,
     item_rows: usize,
-    /// The rows of an item that are multiplied together.
-    pub panel_rows: usize,
     items_of_pass: usize,
     stealing: Stealing,
 }
@@ -50,19 +49,18 @@ impl<'a> Schedule<'a> {
         let products: usize = passes.iter().map(|pass| pass.count).sum();
         let item_members = if joins_members { members.len() } else { 1 };
         let groups = parts(members, GROUP_ROWS) / item_members * passes.len() / (ITEMS_PER_THREAD * threads);
-        // Few tokens stay in the cache anyway, so their panels are one group, whose weights come in one stream.
         let is_narrow = products <= 32 * passes.len();
         // One expert may have far more tokens than the others, and its items must not hold up the team.
         let longest = passes.iter().map(|pass| pass.count).max().unwrap_or(1);
         let even_groups = groups * products / (passes.len() * longest);
-        let item_rows = GROUP_ROWS * even_groups.clamp(1, if is_narrow { MOST_NARROW_GROUPS } else { PANEL_TILES });
+        // The widest kernels take two groups at a time.
+        let item_rows = GROUP_ROWS * (even_groups.min(PANEL_GROUPS) & !1).max(1);
         let is_even = passes.iter().all(|pass| pass.count == passes[0].count);
         Self {
             members,
             passes,
             item_members,
             item_rows,
-            panel_rows: if is_narrow { GROUP_ROWS } else { item_rows },
             items_of_pass: parts(members, item_rows) / item_members,
             stealing: if is_narrow && is_even { Stealing::FromFew } else { Stealing::FromAll },
         }
@@ -128,9 +126,9 @@ mod tests {
     }
 
     fn busy(rows: usize, input: &Input, threads: usize) -> f64 {
-        let (members, mut room) = ([member(rows)], vec![0; Arena::measure(|arena| Sorted::new(arena, input))]);
-        let sorted = Sorted::new(&mut Arena::new(room.as_mut_ptr()), input);
-        // SAFETY: the room was measured for this input, whose ids name experts.
+        let (members, mut buffer) = ([member(rows)], vec![0; Arena::measure(|arena| Sorted::new(arena, input))]);
+        let sorted = Sorted::new(&mut Arena::new(buffer.as_mut_ptr()), input);
+        // SAFETY: the buffer was measured for this input, whose ids name experts.
         let passes = unsafe {
             sorted.fill(input, longest_pass(&members, input, threads));
             sorted.passes()

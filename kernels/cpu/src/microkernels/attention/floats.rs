@@ -10,7 +10,7 @@ use super::softmax::{Fades, Row, Scores, with_length};
 use super::transposed;
 use crate::arena::Arena;
 use crate::formats::elements::Element;
-use crate::vector::{Floats, Floats8, LANES, Simd, each, outlined};
+use crate::vector::{Baseline, Floats, Floats8, LANES, Simd, each, outlined};
 
 /// The rows that share a load of four keys: with a register for each pair, 12 of AVX2's 16.
 const KEY_ROWS: usize = 3;
@@ -69,19 +69,20 @@ impl FloatTile {
         }
     }
 
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
     pub unsafe fn widen<E: Element>(&self, cells: &Cells, lookahead: &mut Lookahead) {
-        let size = self.size;
-        for (cell, row) in cells.by::<1>() {
-            lookahead.advance(UNPACKING * size);
-            let to = self.floats.add(cell * self.stride);
-            for at in (0..size).step_by(8) {
-                E::load::<Floats8>(row[0].add(at * E::BYTES)).store(to.add(at));
+        outlined!(Baseline, {
+            let size = self.size;
+            for (cell, row) in cells.by::<1>() {
+                lookahead.advance(UNPACKING * size);
+                let to = self.floats.add(cell * self.stride);
+                for at in (0..size).step_by(8) {
+                    E::load::<Floats8>(row[0].add(at * E::BYTES)).store(to.add(at));
+                }
+                if !size.is_multiple_of(LANES) {
+                    Floats8::splat(0.0).store(to.add(size));
+                }
             }
-            if !size.is_multiple_of(LANES) {
-                Floats8::splat(0.0).store(to.add(size));
-            }
-        }
+        })
     }
 
     pub unsafe fn score<S: Simd>(
@@ -99,7 +100,6 @@ impl FloatTile {
         }
     }
 
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
     unsafe fn score_few(
         &self,
         rows: &[Row],
@@ -108,19 +108,21 @@ impl FloatTile {
         scores: *mut Scores,
         lookahead: &mut Lookahead,
     ) {
-        // Widened keys stay in the first-level cache 32 at a time. The cache's own stride can put them all in one set.
-        let step = if self.is_bypassed { 8 } else { 32 };
-        for first in (0..count).step_by(step) {
-            let cells = first..count.min(first + step);
-            for (index, rows) in rows.chunks(KEY_ROWS).enumerate() {
-                let (cells, scores) = (cells.clone(), scores.add(index * KEY_ROWS));
-                with_length!(rows, R in [1, 2, 3] => if self.is_bypassed {
-                    self.score_rows::<R, true>(rows, keys, cells, scores, lookahead)
-                } else {
-                    self.score_rows::<R, false>(rows, keys, cells, scores, lookahead)
-                });
+        outlined!(Baseline, {
+            // Widened keys stay in the first-level cache 32 at a time. The cache's own stride can put them all in one set.
+            let step = if self.is_bypassed { 8 } else { 32 };
+            for first in (0..count).step_by(step) {
+                let cells = first..count.min(first + step);
+                for (index, rows) in rows.chunks(KEY_ROWS).enumerate() {
+                    let (cells, scores) = (cells.clone(), scores.add(index * KEY_ROWS));
+                    with_length!(rows, R in [1, 2, 3] => if self.is_bypassed {
+                        self.score_rows::<R, true>(rows, keys, cells, scores, lookahead)
+                    } else {
+                        self.score_rows::<R, false>(rows, keys, cells, scores, lookahead)
+                    });
+                }
             }
-        }
+        })
     }
 
     #[inline(always)]

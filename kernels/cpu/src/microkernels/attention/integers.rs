@@ -14,7 +14,7 @@ use super::problem::TILE;
 use super::softmax::{BATCH, Fades, Row, Scores, with_length};
 use crate::arena::Arena;
 use crate::formats::caches::Blocks;
-use crate::vector::{Floats, Floats8, Ints, Ints8, LANES, Lanes, Simd, each, outlined};
+use crate::vector::{Baseline, Floats, Floats8, Ints, Ints8, LANES, Lanes, Simd, each, outlined};
 
 const LARGEST: f32 = i16::MAX as f32;
 
@@ -99,24 +99,25 @@ impl IntegerTile {
     }
 
     /// Rounds a query to 16 bits, in the order of [`Self::read_keys`], and returns its scale. Each block's sum follows as f32.
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
     pub unsafe fn pack_query(&self, query: &[f32], packed: *mut i16) -> f32 {
-        // As bits, a NaN is larger than any number, so it reaches the scale.
-        let largest = f32::from_bits(query.iter().fold(0, |most, value| value.abs().to_bits().max(most)));
-        let factor = if largest > 1e-30 { LARGEST / largest } else { 0.0 };
-        for (block, values) in query.as_chunks::<32>().0.iter().enumerate() {
-            // Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits.
-            let codes = values.map(|value| (value * factor + 12_582_912.0).to_bits() as i16);
-            packed
-                .add(32 * block)
-                .cast::<[i16; 32]>()
-                .write(std::array::from_fn(|at| codes[at / 4 * 4 + [0, 2, 1, 3][at % 4]]));
-            if self.reader.has_mins {
-                *packed.add(query.len()).cast::<f32>().add(block) =
-                    codes.iter().map(|code| i32::from(*code)).sum::<i32>() as f32;
+        outlined!(Baseline, {
+            // As bits, a NaN is larger than any number, so it reaches the scale.
+            let largest = f32::from_bits(query.iter().fold(0, |most, value| value.abs().to_bits().max(most)));
+            let factor = if largest > 1e-30 { LARGEST / largest } else { 0.0 };
+            for (block, values) in query.as_chunks::<32>().0.iter().enumerate() {
+                // Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits.
+                let codes = values.map(|value| (value * factor + 12_582_912.0).to_bits() as i16);
+                packed
+                    .add(32 * block)
+                    .cast::<[i16; 32]>()
+                    .write(std::array::from_fn(|at| codes[at / 4 * 4 + [0, 2, 1, 3][at % 4]]));
+                if self.reader.has_mins {
+                    *packed.add(query.len()).cast::<f32>().add(block) =
+                        codes.iter().map(|code| i32::from(*code)).sum::<i32>() as f32;
+                }
             }
-        }
-        largest / LARGEST
+            largest / LARGEST
+        })
     }
 
     /// Stores one block's scales and mins for the 8 cells from `first`, and returns the scales.
@@ -131,48 +132,51 @@ impl IntegerTile {
     }
 
     /// The steps take a cell's dimensions as (0, 2), (1, 3), (4, 6) and so on.
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
     pub unsafe fn read_keys<B: Blocks>(&mut self, cells: &Cells, lookahead: &mut Lookahead) {
-        let table = B::table();
-        for (first, rows) in cells.by::<8>() {
-            lookahead.advance(UNPACKING * 8 * 32 * self.blocks);
-            for block in 0..self.blocks {
-                self.read_scales::<B>(rows, block, first);
-                let steps = self.steps.add((first / 16 * self.blocks + block) * 16).cast::<u32>().add(first % 16);
-                for (index, words) in B::transposed_codes(rows, block * B::BYTES, table).into_iter().enumerate() {
-                    let [even, odd] = words.widened();
-                    even.store(steps.add(2 * index * LANES));
-                    odd.store(steps.add((2 * index + 1) * LANES));
-                }
-            }
-        }
-    }
-
-    /// The lanes take the dimensions in the order that zipping and widening leave.
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
-    pub unsafe fn read_values<B: Blocks>(&mut self, cells: &Cells, lookahead: &mut Lookahead) {
-        let (table, zero) = (B::table(), Floats8::splat(0.0));
-        let mut poison = zero;
-        for (first, rows) in cells.by::<8>() {
-            lookahead.advance(UNPACKING * 8 * 32 * self.blocks);
-            let mut largest = zero;
-            for block in 0..self.blocks {
-                let scales = self.read_scales::<B>(rows, block, first);
-                largest = largest.max(scales.bits().and(0x7fff_ffff).bits_as_floats());
-                poison = poison.plus(scales.times(zero));
-                for pair in 0..4 {
-                    let [a, b] = each!(cell in [0, 1] => B::codes(rows[2 * pair + cell].add(block * B::BYTES), table));
-                    for (part, zipped) in a.zip_shorts(b).into_iter().enumerate() {
-                        let step = self.steps.add((2 * block + part) * TILE / 2 + first / 2 + pair).cast::<u32>();
-                        let [even, odd] = zipped.widened();
-                        even.store(step);
-                        odd.store(step.add(8));
+        outlined!(Baseline, {
+            let table = B::table();
+            for (first, rows) in cells.by::<8>() {
+                lookahead.advance(UNPACKING * 8 * 32 * self.blocks);
+                for block in 0..self.blocks {
+                    self.read_scales::<B>(rows, block, first);
+                    let steps = self.steps.add((first / 16 * self.blocks + block) * 16).cast::<u32>().add(first % 16);
+                    for (index, words) in B::transposed_codes(rows, block * B::BYTES, table).into_iter().enumerate() {
+                        let [even, odd] = words.widened();
+                        even.store(steps.add(2 * index * LANES));
+                        odd.store(steps.add((2 * index + 1) * LANES));
                     }
                 }
             }
-            largest.store((*self.scales.add(self.blocks)).as_mut_ptr().add(first));
-        }
-        self.poison = poison.sum();
+        })
+    }
+
+    /// The lanes take the dimensions in the order that zipping and widening leave.
+    pub unsafe fn read_values<B: Blocks>(&mut self, cells: &Cells, lookahead: &mut Lookahead) {
+        outlined!(Baseline, {
+            let (table, zero) = (B::table(), Floats8::splat(0.0));
+            let mut poison = zero;
+            for (first, rows) in cells.by::<8>() {
+                lookahead.advance(UNPACKING * 8 * 32 * self.blocks);
+                let mut largest = zero;
+                for block in 0..self.blocks {
+                    let scales = self.read_scales::<B>(rows, block, first);
+                    largest = largest.max(scales.bits().and(0x7fff_ffff).bits_as_floats());
+                    poison = poison.plus(scales.times(zero));
+                    for pair in 0..4 {
+                        let [a, b] =
+                            each!(cell in [0, 1] => B::codes(rows[2 * pair + cell].add(block * B::BYTES), table));
+                        for (part, zipped) in a.zip_shorts(b).into_iter().enumerate() {
+                            let step = self.steps.add((2 * block + part) * TILE / 2 + first / 2 + pair).cast::<u32>();
+                            let [even, odd] = zipped.widened();
+                            even.store(step);
+                            odd.store(step.add(8));
+                        }
+                    }
+                }
+                largest.store((*self.scales.add(self.blocks)).as_mut_ptr().add(first));
+            }
+            self.poison = poison.sum();
+        })
     }
 
     pub unsafe fn score<S: Simd>(&self, rows: &[Row], count: usize, scores: *mut Scores, lookahead: &mut Lookahead) {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::problem::{Cache, Problem, Rows, TILE};
 use crate::formats::caches::MAX_HEAD_SIZE;
+use crate::vector::{Baseline, outlined};
 
 /// Minus infinity as an f16.
 pub const HIDDEN: u16 = 0xfc00;
@@ -132,44 +133,45 @@ fn seen_count(bias: &[u16; TILE]) -> usize {
 
 impl SeenCells {
     /// Fills `masks` for `tokens`. `None` if they see nothing of the tile.
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
     pub unsafe fn read(problem: &Problem, tokens: &[Token], tile: &Tile, masks: *mut TokenMask) -> Option<Self> {
-        let (mut cells, mut seen, mut missed, mut count) = ([-1; TILE], [0u16; TILE], [0u16; TILE], 0);
-        let (token, columns) = tile.first_view(tokens)?;
-        columns.cells(problem, token.sequence, &mut cells);
-        let is_padding = cells.map(|cell| (cell >> 31) as u16);
-        let is_open = tile.is_open && is_padding == [0; TILE];
-        for (index, token) in tokens.iter().enumerate() {
-            let mask = &mut *masks.add(index);
-            let Some(columns) = tile.columns_of(token) else {
-                (mask.count, mask.sees_all) = (0, false);
-                continue;
-            };
+        outlined!(Baseline, {
+            let (mut cells, mut seen, mut missed, mut count) = ([-1; TILE], [0u16; TILE], [0u16; TILE], 0);
+            let (token, columns) = tile.first_view(tokens)?;
+            columns.cells(problem, token.sequence, &mut cells);
+            let is_padding = cells.map(|cell| (cell >> 31) as u16);
+            let is_open = tile.is_open && is_padding == [0; TILE];
+            for (index, token) in tokens.iter().enumerate() {
+                let mask = &mut *masks.add(index);
+                let Some(columns) = tile.columns_of(token) else {
+                    (mask.count, mask.sees_all) = (0, false);
+                    continue;
+                };
+                if is_open {
+                    (mask.count, mask.sees_all) = (TILE, true);
+                    continue;
+                }
+                match problem.mask_row(token.index, token.sequence) {
+                    Some(row) => gather(row, columns, HIDDEN, &mut mask.bias),
+                    None => mask.bias = [0; TILE],
+                }
+                let mut any_bias = 0;
+                for at in 0..TILE {
+                    mask.bias[at] = mask.bias[at] & !is_padding[at] | HIDDEN & is_padding[at];
+                    seen[at] |= mask.bias[at] ^ HIDDEN;
+                    any_bias |= mask.bias[at];
+                }
+                (mask.count, mask.sees_all) = (seen_count(&mask.bias), any_bias == 0);
+                count = count.max(mask.count);
+                if mask.count > 0 && !mask.sees_all {
+                    missed.iter_mut().zip(&mask.bias).for_each(|(missed, bias)| *missed |= u16::from(*bias == HIDDEN));
+                }
+            }
             if is_open {
-                (mask.count, mask.sees_all) = (TILE, true);
-                continue;
+                return Some(Self { cells, missed, count: TILE });
             }
-            match problem.mask_row(token.index, token.sequence) {
-                Some(row) => gather(row, columns, HIDDEN, &mut mask.bias),
-                None => mask.bias = [0; TILE],
-            }
-            let mut any_bias = 0;
-            for at in 0..TILE {
-                mask.bias[at] = mask.bias[at] & !is_padding[at] | HIDDEN & is_padding[at];
-                seen[at] |= mask.bias[at] ^ HIDDEN;
-                any_bias |= mask.bias[at];
-            }
-            (mask.count, mask.sees_all) = (seen_count(&mask.bias), any_bias == 0);
-            count = count.max(mask.count);
-            if mask.count > 0 && !mask.sees_all {
-                missed.iter_mut().zip(&mask.bias).for_each(|(missed, bias)| *missed |= u16::from(*bias == HIDDEN));
-            }
-        }
-        if is_open {
-            return Some(Self { cells, missed, count: TILE });
-        }
-        cells.iter_mut().zip(seen).for_each(|(cell, seen)| *cell |= -i32::from(seen == 0));
-        (count > 0).then_some(Self { cells, missed, count })
+            cells.iter_mut().zip(seen).for_each(|(cell, seen)| *cell |= -i32::from(seen == 0));
+            (count > 0).then_some(Self { cells, missed, count })
+        })
     }
 
     /// The positions that some tokens see and others do not.
@@ -185,12 +187,13 @@ impl SeenCells {
         Self { cells: std::array::from_fn(|at| if mask.bias[at] == HIDDEN { -1 } else { self.cells[at] }), ..*self }
     }
 
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
     pub unsafe fn find_rows(&self, cache: &Cache, kv_head: usize, kv_sequence: usize, to: &mut Cells) {
-        let (first, stride) = (cache.rows.at(0, kv_head, kv_sequence), cache.rows.strides[0]);
-        for (row, cell) in to.rows[..self.count].iter_mut().zip(&self.cells) {
-            *row = if *cell < 0 { EMPTY_CELL.as_ptr() } else { first.wrapping_add(*cell as usize * stride) };
-        }
-        to.count = self.count;
+        outlined!(Baseline, {
+            let (first, stride) = (cache.rows.at(0, kv_head, kv_sequence), cache.rows.strides[0]);
+            for (row, cell) in to.rows[..self.count].iter_mut().zip(&self.cells) {
+                *row = if *cell < 0 { EMPTY_CELL.as_ptr() } else { first.wrapping_add(*cell as usize * stride) };
+            }
+            to.count = self.count;
+        })
     }
 }

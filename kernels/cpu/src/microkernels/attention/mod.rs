@@ -26,7 +26,7 @@ pub use self::softmax::{Row, State};
 use crate::arena::Arena;
 use crate::formats::caches::Blocks;
 use crate::formats::elements::Element;
-use crate::vector::{Floats, Floats8, Simd, outlined};
+use crate::vector::{Baseline, Floats, Floats8, Simd, outlined};
 
 /// One instruction set's.
 pub struct Kernels {
@@ -186,11 +186,12 @@ unsafe fn blocks_are_finite<B: Blocks>(row: *const u8, size: usize) -> bool {
     (0..size / 32).all(|block| is_finite(block * B::BYTES) && (!B::HAS_MINS || is_finite(block * B::BYTES + 2)))
 }
 
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
 unsafe fn floats_are_finite<E: Element>(row: *const u8, size: usize) -> bool {
-    let mut zeros = Floats8::splat(0.0);
-    for at in (0..size).step_by(8) {
-        zeros = zeros.plus(E::load::<Floats8>(row.add(at * E::BYTES)).times(Floats8::splat(0.0)));
-    }
-    zeros.sum() == 0.0
+    outlined!(Baseline, {
+        let mut zeros = Floats8::splat(0.0);
+        for at in (0..size).step_by(8) {
+            zeros = zeros.plus(E::load::<Floats8>(row.add(at * E::BYTES)).times(Floats8::splat(0.0)));
+        }
+        zeros.sum() == 0.0
+    })
 }

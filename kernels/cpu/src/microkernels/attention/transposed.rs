@@ -5,7 +5,7 @@ use super::mask::Cells;
 use super::softmax::{Row, Scores};
 use crate::formats::elements::Element;
 use crate::microkernels::outer;
-use crate::vector::{Floats, LANES, Simd, each, outlined};
+use crate::vector::{Baseline, Floats, LANES, Simd, each, outlined};
 
 /// The rows that share a load of keys. It divides a batch of rows.
 const ROWS: usize = 6;
@@ -14,12 +14,13 @@ const ROWS: usize = 6;
 const CHAINS: usize = 8;
 
 /// Writes the keys, which have `size` dimensions, to `tile`.
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
 pub unsafe fn transpose<E: Element>(tile: *mut f32, size: usize, keys: &Cells, lookahead: &mut Lookahead) {
-    for (first, rows) in keys.by::<8>() {
-        lookahead.advance(UNPACKING * 8 * size);
-        outer::transpose::<E, CHAINS>(outer::eight_rows(tile, first, size), size, rows, 0, size);
-    }
+    outlined!(Baseline, {
+        for (first, rows) in keys.by::<8>() {
+            lookahead.advance(UNPACKING * 8 * size);
+            outer::transpose::<E, CHAINS>(outer::eight_rows(tile, first, size), size, rows, 0, size);
+        }
+    })
 }
 
 /// Writes each row's dot products with the first `count` keys. `scores` has room for whole sixes of rows.

@@ -13,7 +13,7 @@ pub trait Block {
     const FACTOR: f32;
     /// One for each cache line of two blocks.
     const PREFETCHES: usize = (2 * Self::KIND.block().1).div_ceil(64);
-    /// For more tokens, unpacking into a tile is faster.
+    /// For more tokens, unpacking into a superblock is faster.
     const MOST_TOKENS: usize;
 
     /// Two at a time, since a block with entries of eight has indices for only half a register.

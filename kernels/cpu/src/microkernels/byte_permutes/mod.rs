@@ -8,7 +8,7 @@
 //! planes[k] | column k | column 4 + k | … | column 252 + k |
 //! ```
 //!
-//! So lane `i` of all four planes has the columns from `16·i` on, which share a scale. A tile's integer sum and the float
+//! So lane `i` of all four planes has the columns from `16·i` on, which share a scale. A superblock's integer sum and the float
 //! steps are those of `quantized`, so the bits are too.
 
 mod blocks;
@@ -17,75 +17,57 @@ mod planes;
 use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
-use self::blocks::{Block, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs};
+pub use self::blocks::{Block, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs};
 use self::planes::{Inputs, Weights};
 use super::panel::Panel;
 use crate::formats::codebook::Codebook;
-use crate::formats::format::TILE_COLUMNS;
-use crate::formats::weights::WeightType;
-use crate::vector::{Floats, Floats8, Ints, Ints8, each, unrolled};
-
-type Kernel = unsafe fn(&Panel<'_>);
+use crate::formats::format::SUPERBLOCK_COLUMNS;
+use crate::vector::{Features, Floats, Floats8, Ints, Ints8, each, outlined, unrolled};
 
 /// No type's [`Block::MOST_TOKENS`] is more.
-const ROOM: usize = 16;
+pub const ANY_TOKENS: usize = 16;
 
-/// The kernel for a panel of this many `tokens`, if there is one. It needs AVX-512 with VNNI and VBMI.
-pub fn kernel(kind: WeightType, tokens: usize) -> Option<Kernel> {
-    fn of<B: Block>(tokens: usize) -> Option<Kernel> {
-        B::KIND.codebook()?.byte_tables()?;
-        match tokens {
-            1 => Some(multiply::<B, 1>),
-            2 => Some(multiply::<B, 2>),
-            _ if tokens <= B::MOST_TOKENS => Some(multiply::<B, ROOM>),
-            _ => None,
-        }
-    }
-    match kind {
-        WeightType::IQ2_XXS => of::<Iq2Xxs>(tokens),
-        WeightType::IQ2_XS => of::<Iq2Xs>(tokens),
-        WeightType::IQ2_S => of::<Iq2S>(tokens),
-        WeightType::IQ3_XXS => of::<Iq3Xxs>(tokens),
-        WeightType::IQ3_S => of::<Iq3S>(tokens),
-        _ => None,
-    }
+/// Whether this CPU has the permutes, and this base's codebook fits them. The kernel also needs AVX-512 with VNNI.
+pub fn is_usable<B: Block>() -> bool {
+    is_x86_feature_detected!("avx512vbmi") && B::KIND.codebook().and_then(Codebook::byte_tables).is_some()
 }
 
-/// For a panel of `T` tokens, which stay in registers, or with [`ROOM`] for as many as it has.
-#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512vnni,avx512vbmi")]
-unsafe fn multiply<B: Block, const T: usize>(panel: &Panel<'_>) {
-    const { assert!(B::MOST_TOKENS <= ROOM) };
-    let (block_bytes, tiles) = (B::KIND.block().1, panel.columns / TILE_COLUMNS);
-    let tokens = if T < ROOM { T } else { panel.input_rows.len().min(ROOM) };
-    let codebook = B::KIND.codebook().and_then(Codebook::byte_tables).expect("`kernel` has seen it");
-    let mut prefetcher = panel.prefetcher(panel.rows.len().div_ceil(8) * tiles * 4 * B::PREFETCHES);
-    let mut inputs = [MaybeUninit::<Inputs>::uninit(); T];
-    let mut pairs = [[MaybeUninit::<__m512i>::uninit(); 4]; T];
-    for first_row in panel.rows.clone().step_by(8) {
-        let (mut blocks, mut totals) = (panel.rows_from::<8>(first_row), [Floats8::splat(0.0); T]);
-        for tile in 0..tiles {
-            for token in 0..tokens {
-                inputs[token].write(Inputs::of(&*panel.tokens_of(tile).add(panel.input_rows[token] as usize)));
-            }
-            unrolled!(pair in 0..4 => {
-                prefetcher.advance(B::PREFETCHES);
-                let rows = B::unpack([blocks[2 * pair % 8], blocks[(2 * pair + 1) % 8]], codebook);
+/// For a panel of `T` tokens, which stay in registers, or with [`ANY_TOKENS`] for as many as it has.
+pub unsafe fn multiply<B: Block, const T: usize>(panel: &Panel<'_>) {
+    outlined!(with Features::Avx512Vbmi, {
+        const { assert!(B::MOST_TOKENS <= ANY_TOKENS) };
+        let (block_bytes, superblocks) = (B::KIND.block().1, panel.columns / SUPERBLOCK_COLUMNS);
+        let tokens = if T < ANY_TOKENS { T } else { panel.input_rows.len().min(ANY_TOKENS) };
+        let codebook = B::KIND.codebook().and_then(Codebook::byte_tables).expect("`is_usable` has seen it");
+        let mut prefetcher = panel.prefetcher(panel.rows.len().div_ceil(8) * superblocks * 4 * B::PREFETCHES);
+        let mut inputs = [MaybeUninit::<Inputs>::uninit(); T];
+        let mut pairs = [[MaybeUninit::<__m512i>::uninit(); 4]; T];
+        for first_row in panel.rows.clone().step_by(8) {
+            let (mut blocks, mut totals) = (panel.rows_from::<8>(first_row), [Floats8::splat(0.0); T]);
+            for superblock in 0..superblocks {
                 for token in 0..tokens {
-                    pairs[token][pair % 4].write(multiply_pair(&rows, inputs[token].assume_init_ref()));
+                    inputs[token].write(Inputs::of(&*panel.tokens_of(superblock).add(panel.input_rows[token] as usize)));
                 }
-            });
-            let factors = Ints8::transposed(&blocks, 0)[0].f16_pairs()[0].scaled(B::FACTOR);
-            for token in 0..tokens {
-                let sums = row_sums(each!(pair in [0, 1, 2, 3] => pairs[token][pair].assume_init()));
-                let scale = Floats8::splat(inputs[token].assume_init_ref().scale);
-                totals[token] = sums.to_floats().mul_add(factors.times(scale), totals[token]);
+                unrolled!(pair in 0..4 => {
+                    prefetcher.advance(B::PREFETCHES);
+                    let rows = B::unpack([blocks[2 * pair % 8], blocks[(2 * pair + 1) % 8]], codebook);
+                    for token in 0..tokens {
+                        pairs[token][pair % 4].write(multiply_pair(&rows, inputs[token].assume_init_ref()));
+                    }
+                });
+                let factors = Ints8::transposed(&blocks, 0)[0].f16_pairs()[0].scaled(B::FACTOR);
+                for token in 0..tokens {
+                    let sums = row_sums(each!(pair in [0, 1, 2, 3] => pairs[token][pair].assume_init()));
+                    let scale = Floats8::splat(inputs[token].assume_init_ref().scale);
+                    totals[token] = sums.to_floats().mul_add(factors.times(scale), totals[token]);
+                }
+                blocks = blocks.map(|block| block.wrapping_add(block_bytes));
             }
-            blocks = blocks.map(|block| block.wrapping_add(block_bytes));
+            for token in 0..tokens {
+                panel.write::<8>(token, first_row, &std::mem::transmute::<Floats8, [f32; 8]>(totals[token]));
+            }
         }
-        for token in 0..tokens {
-            panel.write::<8>(token, first_row, &std::mem::transmute::<Floats8, [f32; 8]>(totals[token]));
-        }
-    }
+    })
 }
 
 /// Partial sums of the first row in the even lanes, and of the second in the odd ones.

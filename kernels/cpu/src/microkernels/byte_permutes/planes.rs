@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 
 use crate::formats::codebook::ByteTables;
-use crate::microkernels::tile::Token;
+use crate::microkernels::unpacked::Token;
 use crate::vector::each;
 
 /// The register whose byte `$at` is `$byte`.

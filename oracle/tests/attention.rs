@@ -109,7 +109,7 @@ fn extreme_codes_do_not_overflow() {
 #[test]
 fn extreme_floats_do_not_overflow() {
     let (ggml, mut random) = (Ggml::stock(), Rng::with_seed(9));
-    for (size, spread) in [(64, 1), (64, 64), (576, 1), (576, 73), (576, 576)] {
+    for (size, spread) in [(64, 1), (64, 64), (576, 1), (576, 64), (576, 73), (576, 576)] {
         for sign in [1.0, -1.0] {
             let mut case = Case::new(ggml, &mut random, Shape::causal(size, GGML_TYPE_F16, [1, 4], 12, 256));
             case.shape.may_round = true;
@@ -152,16 +152,16 @@ fn errors_of_f16(size: usize, [key_bias, query_bias]: [f32; 2], sinks: bool) -> 
     [in_floats, case.ours(Split::Columns, 2, 1), graph.read(node)].map(|found| relative_error(&found, &reference))
 }
 
-/// A KLD grows as the squared error does, so 0002's budget applies to that. The integers exceed it from heads of 128 on.
+/// A KLD grows as the squared error does, so 0002's budget applies to that.
 #[test]
 fn an_f16_cache_keeps_the_accuracy_that_it_has_in_the_base() {
     const KLD_BUDGET: f64 = 1.5;
-    for size in [64, 128, 256] {
+    for size in [64, 80, 128, 256, 576] {
         for (biases, sinks) in [([0.0, 0.0], false), ([0.0, 0.0], true), ([200.0, 0.0], false), ([200.0, 10.0], false)]
         {
             let [ours, in_integers, stock] = errors_of_f16(size, biases, sinks).map(f64::sqrt);
             println!("heads of {size}, biases {biases:?}, sinks {sinks}: {stock:.2e} / {ours:.2e} / {in_integers:.2e}");
-            assert!((ours / stock).powi(2) <= KLD_BUDGET);
+            assert!((ours.max(in_integers) / stock).powi(2) <= KLD_BUDGET);
         }
     }
 }

@@ -15,6 +15,8 @@
 //! which trades a multiplication for two additions, since `a·b` serves all rows and `f·g` all lanes. Sums wrap in 32 bits,
 //! so the result is exactly the same.
 
+use std::ops::Range;
+
 use super::lookahead::Lookahead;
 use super::problem::TILE;
 use super::softmax::{BATCH, Row, Scores, with_length};
@@ -39,6 +41,10 @@ pub struct Steps {
 impl Steps {
     pub fn new(arena: &mut Arena, groups: usize, steps: usize) -> Self {
         Self { first: arena.take(groups * (steps | 1)), stride: steps | 1 }
+    }
+
+    pub unsafe fn skip(self, groups: usize) -> Self {
+        Self { first: self.first.add(groups * self.stride), ..self }
     }
 
     #[inline(always)]
@@ -205,11 +211,11 @@ unsafe fn multiply<S: Simd, const R: usize, const N: usize>(
     }
 }
 
-/// Each row's dot products with a tile's keys.
+/// Each row's dot products with one section of a tile's keys. The first sets the scores, and the others add to them.
 pub struct KeyProduct<'a> {
     pub keys: Steps,
-    /// Of a key and of a query, with their padding.
-    pub size: usize,
+    /// With their padding.
+    pub dimensions: Range<usize>,
     /// What a key's numbers are multiples of.
     pub units: *const f32,
     pub rows: &'a [Row],
@@ -222,11 +228,11 @@ impl Product for KeyProduct<'_> {
     }
 
     fn steps(&self) -> (Steps, usize) {
-        (self.keys, self.size / 2)
+        (self.keys, self.dimensions.len() / 2)
     }
 
     unsafe fn factors(&self, row: usize) -> *const i32 {
-        self.rows.get_unchecked(row).query.cast()
+        self.rows.get_unchecked(row).query.cast::<i32>().add(self.dimensions.start / 2)
     }
 
     #[inline(always)]
@@ -236,12 +242,16 @@ impl Product for KeyProduct<'_> {
         group: usize,
         sums: [[S::Ints; N]; R],
     ) {
+        // Zeros stand in for the earlier scores, which spares the kernel a second copy.
+        static NONE: [Scores; ROWS] = [const { Scores([0.0; TILE]) }; ROWS];
         let (units, scores) = (self.units, self.scores.add(first_row));
+        let earlier = if self.dimensions.start == 0 { NONE.as_ptr() } else { scores };
         for part in 0..N {
             let at = (group + part) * LANES;
             let units = S::Floats::load(units.add(at));
             for row in 0..R {
-                sums[row][part].to_floats().times(units).store(scores.add(row).cast::<f32>().add(at));
+                let earlier = S::Floats::load(earlier.add(row).cast::<f32>().add(at));
+                sums[row][part].to_floats().mul_add(units, earlier).store(scores.add(row).cast::<f32>().add(at));
             }
         }
     }

@@ -7,21 +7,21 @@ use super::lookahead::Lookahead;
 use super::mask::Cells;
 use super::problem::TILE;
 use super::products::{KeyProduct, Product, Steps, ValueProduct};
-use super::rounding::{self, PAIRED, Source, VECTOR, ValueScales};
+use super::rounding::{self, PAIRED, SECTION, Source, VECTOR, ValueScales};
 use super::softmax::{BATCH, Fades, Row, Scores, with_count};
 use crate::arena::Arena;
 use crate::formats::elements::Element;
 use crate::vector::{LANES, Simd, outlined};
 
 /// With one batch of rows, a tile is rounded a slab at a time, which is multiplied while it is in the first-level cache.
-/// A slab has this many of V's dimensions, or at most this many of K's cells.
+/// A slab is a section of K's dimensions, or this many of V's.
 const SLAB: usize = 4 * LANES;
 
 /// The microkernels for one type of one or two bytes.
 pub struct Rounder {
     number_bytes: usize,
     query: unsafe fn(&[f32], *mut f32) -> f32,
-    keys: unsafe fn(&Source, Steps, *mut f32, &mut Lookahead),
+    keys: unsafe fn(&Source, usize, Steps, *mut f32, &mut Lookahead),
     values: unsafe fn(&Source, Range<usize>, Steps, *mut ValueScales, &mut Lookahead),
 }
 
@@ -73,9 +73,10 @@ pub struct RoundedKeys {
     padder: Padder,
     /// With its padding.
     size: usize,
+    /// By section.
     steps: Steps,
-    /// What each key's numbers are multiples of.
-    units: *mut f32,
+    /// For each section, what each key's numbers are multiples of.
+    units: *mut [f32; TILE],
     /// The present tile, if it is rounded by slabs.
     pending: Option<Source>,
 }
@@ -83,7 +84,8 @@ pub struct RoundedKeys {
 impl RoundedKeys {
     pub fn new(arena: &mut Arena, rounder: &'static Rounder, size: usize) -> Self {
         let (padder, size) = (Padder::new(arena, rounder, size), size.next_multiple_of(PAIRED));
-        let (steps, units) = (Steps::new(arena, TILE / LANES, size / 2), arena.take(TILE));
+        let sections = size.div_ceil(SECTION);
+        let (steps, units) = (Steps::new(arena, sections * TILE / LANES, SECTION / 2), arena.take(sections));
         Self { rounder, padder, size, steps, units, pending: None }
     }
 
@@ -97,19 +99,33 @@ impl RoundedKeys {
         let source = self.padder.source(cells);
         self.pending = (rows <= BATCH).then_some(source);
         if self.pending.is_none() {
-            (self.rounder.keys)(&source, self.steps, self.units, lookahead);
+            for section in 0..self.size.div_ceil(SECTION) {
+                let (steps, units) = self.place(section);
+                (self.rounder.keys)(&source, section, steps, units, lookahead);
+            }
         }
     }
 
     pub unsafe fn score<S: Simd>(&self, rows: &[Row], cells: usize, scores: *mut Scores, lookahead: &mut Lookahead) {
-        let product = KeyProduct { keys: self.steps, size: self.size, units: self.units, rows, scores };
-        let Some(source) = self.pending else { return product.run::<S>(cells / LANES, lookahead) };
-        let slab = if self.size > 2 * SLAB { SLAB / 2 } else { SLAB };
-        for (first, keys) in (0..).step_by(slab).zip((&*source.rows)[..cells].chunks(slab)) {
-            (self.rounder.keys)(&Source { rows: keys, ..source }, self.steps, self.units, lookahead);
-            KeyProduct { scores: scores.byte_add(first * size_of::<f32>()), ..product }
-                .run::<S>(keys.len() / LANES, lookahead);
+        for section in 0..self.size.div_ceil(SECTION) {
+            let (keys, units) = self.place(if self.pending.is_some() { 0 } else { section });
+            if let Some(source) = self.pending {
+                (self.rounder.keys)(
+                    &Source { rows: &(&*source.rows)[..cells], ..source },
+                    section,
+                    keys,
+                    units,
+                    lookahead,
+                );
+            }
+            let dimensions = section * SECTION..self.size.min((section + 1) * SECTION);
+            KeyProduct { keys, dimensions, units, rows, scores }.run::<S>(cells / LANES, lookahead);
         }
+    }
+
+    /// Where a section's steps and units lie.
+    unsafe fn place(&self, section: usize) -> (Steps, *mut f32) {
+        (self.steps.skip(section * TILE / LANES), self.units.add(section).cast())
     }
 }
 

@@ -1,9 +1,10 @@
 //! Rounds queries, keys, weights and values to 16-bit integers.
 //!
-//! Each query, key and value has a unit of its own, and so have a row's weights in a tile. No rounding therefore depends on
+//! Each query, value and section of a key has a unit of its own, and so have a row's weights in a tile. No rounding therefore depends on
 //! another row, or on a cell that the row does not see. The units are as fine as a sum in 32 bits allows:
 //!
-//! - A dot product is at most the product of the two norms, so keys and queries are scaled by their norms.
+//! - A dot product is at most the product of the two norms, so a key is scaled by its norm. That would round a large
+//!   head coarsely, so each section of it has its own sum.
 //! - A weighted sum is at most the sum of the weights times the largest value, so those two are fixed.
 
 use std::ops::Range;
@@ -18,15 +19,17 @@ use crate::vector::{Floats, Floats8, Ints, Ints8, LANES, Lanes, Simd, Square, ea
 /// Of this many dimensions of a key or a query, a word holds one of the first half and its match in the second.
 pub const PAIRED: usize = 2 * LANES;
 
+/// The dimensions of a key that share a unit.
+pub const SECTION: usize = 2 * PAIRED;
+
 const KEY_NORM: f32 = 20400.0;
 const LARGEST_QUERY: f32 = 12300.0;
-const QUERY_NORM: f32 = 105_000.0;
 const LARGEST_VALUE: f32 = 8180.0;
 /// The most that the weights of every sixteenth cell add up to.
 const LANE_WEIGHT: f32 = 16384.0;
 
-// Sums fit 32 bits. Rounding adds at most 16 to a norm, and 4 to a lane's weights.
-const _: () = assert!((KEY_NORM + 17.0) * (QUERY_NORM + 17.0) < i32::MAX as f32);
+// Sums fit 32 bits. Rounding adds at most 4 to a key's norm, and 4 to a lane's weights.
+const _: () = assert!((KEY_NORM + 5.0) * (LARGEST_QUERY + 1.0) * (SECTION.isqrt() as f32) < i32::MAX as f32);
 const _: () = assert!(LANES as f32 * (LANE_WEIGHT + 5.0) * LARGEST_VALUE < i32::MAX as f32);
 // Winograd's product adds a number of one side to a number of the other, in 16 bits.
 const _: () = assert!((KEY_NORM + LARGEST_QUERY).max(LARGEST_VALUE + LANE_WEIGHT) + 2.0 < i16::MAX as f32);
@@ -47,22 +50,19 @@ fn rounded_pair<V: Floats>(numbers: [V; 2], factors: [V; 2]) -> V::Ints {
     low.bits().and(0xffff).or(high.bits().shift_left(16))
 }
 
-/// Returns the query's unit. `query` has room for it as f32, with its padding.
+/// Returns the query's unit. `query` has space for it as f32, with its padding.
 pub unsafe fn round_query<S: Simd>(given: &[f32], query: *mut f32) -> f32 {
     let size = given.len().next_multiple_of(PAIRED);
     query.copy_from_nonoverlapping(given.as_ptr(), given.len());
     query.add(given.len()).write_bytes(0, size - given.len());
     outlined!(S, {
-        let (mut squares, mut largest) = (S::Floats::splat(0.0), S::Floats::splat(0.0));
+        // As bits a NaN is the largest of all, so it reaches the unit.
+        let (mut largest, mut lanes) = (S::Ints::splat(0), [0; LANES]);
         for at in (0..size).step_by(LANES) {
-            let numbers = S::Floats::load(query.add(at));
-            squares = numbers.mul_add(numbers, squares);
-            largest = largest.max(numbers.bits().and(0x7fff_ffff).bits_as_floats());
+            largest = largest.larger(S::Ints::load(query.add(at).cast()).and(0x7fff_ffff));
         }
-        let (by_norm, by_largest) =
-            ((S::sum_of(squares) + TINY).sqrt() / QUERY_NORM, S::max_of(largest) / LARGEST_QUERY);
-        // A NaN is in the norm, and must reach the unit.
-        let unit = if by_largest > by_norm { by_largest } else { by_norm };
+        largest.store(lanes.as_mut_ptr());
+        let unit = (f32::from_bits(lanes.into_iter().fold(0, u32::max)) + TINY) / LARGEST_QUERY;
         for at in (0..size).step_by(PAIRED) {
             let numbers = [S::Floats::load(query.add(at)), S::Floats::load(query.add(at + LANES))];
             rounded_pair(numbers, [S::Floats::splat(1.0 / unit); 2]).store(query.add(at / 2).cast());
@@ -120,9 +120,16 @@ pub struct Source {
     pub bytes: usize,
 }
 
-/// Writes the steps of K, and each key's unit.
-pub unsafe fn round_keys<S: Simd, E: Element>(source: &Source, to: Steps, units: *mut f32, lookahead: &mut Lookahead) {
-    let (groups, blocks) = (source.groups, (*source.rows).as_chunks::<LANES>().0);
+/// Writes the steps of one section of K, and each key's unit for it.
+pub unsafe fn round_keys<S: Simd, E: Element>(
+    source: &Source,
+    section: usize,
+    to: Steps,
+    units: *mut f32,
+    lookahead: &mut Lookahead,
+) {
+    let (start, blocks) = (section * SECTION / LANES, (*source.rows).as_chunks::<LANES>().0);
+    let groups = (source.groups - start).min(SECTION / LANES);
     outlined!(S, {
         let mut factors = [0.0; LANES];
         // A block is measured a turn before it is rounded, which hides the wait for its factors.
@@ -136,14 +143,14 @@ pub unsafe fn round_keys<S: Simd, E: Element>(source: &Source, to: Steps, units:
             if let Some(rows) = blocks.get(turn) {
                 for (first, rows) in (turn * LANES..).step_by(4).zip(rows.as_chunks::<4>().0) {
                     lookahead.advance(MEASURING * 4 * groups * LANES);
-                    units.add(first).cast::<[f32; 4]>().write(squared_norms::<S, E>(*rows, groups));
+                    units.add(first).cast::<[f32; 4]>().write(squared_norms::<S, E>(*rows, start..start + groups));
                 }
             }
             let Some(block) = turn.checked_sub(1) else { continue };
             for low in (0..groups).step_by(2) {
                 lookahead.advance(ROUNDING * LANES * PAIRED);
                 // A last group is paired with itself, where the query has zeros.
-                let (pair, to) = ([low, (low + 1).min(groups - 1)], to.at(block, low / 2 * LANES));
+                let (pair, to) = ([start + low, start + (low + 1).min(groups - 1)], to.at(block, low / 2 * LANES));
                 round_transposed::<S::Register, E>(&blocks[block], pair, reloaded(factors.as_ptr().cast()).cast(), to);
             }
         }
@@ -192,9 +199,9 @@ pub unsafe fn round_values<S: Simd, E: Element>(
 }
 
 #[inline(always)]
-unsafe fn squared_norms<S: Simd, E: Element>(rows: [*const u8; 4], groups: usize) -> [f32; 4] {
+unsafe fn squared_norms<S: Simd, E: Element>(rows: [*const u8; 4], groups: Range<usize>) -> [f32; 4] {
     let mut squares = [S::Floats::splat(0.0); 4];
-    for group in 0..groups {
+    for group in groups {
         for cell in 0..4 {
             let numbers = E::load::<S::Floats>(rows[cell].add(group * LANES * E::BYTES));
             squares[cell] = numbers.mul_add(numbers, squares[cell]);

@@ -68,9 +68,9 @@ pub enum Command {
         model: Option<PathBuf>,
         #[arg(long)]
         json: bool,
-        /// Print the reference of the fixes, as Markdown
-        #[arg(long, exclusive = true)]
-        markdown: bool,
+        /// Print a page of the manual
+        #[arg(long, exclusive = true, value_name = "PAGE", num_args = 0..=1, default_missing_value = "fixes")]
+        markdown: Option<Page>,
     },
     /// Show what this environment resolves to, with no build needed
     Switches(SwitchesArgs),
@@ -133,6 +133,16 @@ pub enum Command {
     /// One measurement of `bench`, in a process of its own
     #[command(hide = true)]
     Probe { job: PathBuf },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Page {
+    /// What each patch does, and its limits
+    Patches,
+    /// A line for each fix; the default
+    Fixes,
+    /// The fault behind each fix, and how to reproduce it
+    Faults,
 }
 
 #[derive(Args)]

@@ -5,6 +5,7 @@ mod app;
 mod backends;
 mod cli;
 mod commands;
+mod manual;
 mod misplaced;
 #[cfg_attr(unix, path = "os/unix.rs")]
 #[cfg_attr(windows, path = "os/windows.rs")]

@@ -116,7 +116,7 @@ impl Model<'_> {
     fn tokens_of(&self, text: &str, is_whole: bool) -> Result<Vec<llama_token>> {
         // No tokenizer gives more than a token for each byte, plus a few special ones.
         let mut tokens = vec![0; text.len() + 8];
-        let room = i32::try_from(tokens.len()).map_err(|_| "the text is too long to tokenize")?;
+        let capacity = i32::try_from(tokens.len()).map_err(|_| "the text is too long to tokenize")?;
         // SAFETY: both lengths are those of the buffers.
         let count = unsafe {
             let vocabulary = self.llama.api.llama_model_get_vocab(self.raw);
@@ -125,7 +125,7 @@ impl Model<'_> {
                 text.as_ptr().cast(),
                 text.len() as i32,
                 tokens.as_mut_ptr(),
-                room,
+                capacity,
                 is_whole,
                 false,
             )

@@ -16,6 +16,8 @@ pub struct Manifest {
     pub reason: String,
     /// When it can go.
     pub until: String,
+    /// What a user needs to know beyond `reason`, as Markdown. It goes into docs/patches.md.
+    pub manual: Option<String>,
     /// A numeric patch's largest mean KLD, as a multiple of the floor.
     pub kld_budget: Option<f64>,
     /// The same on a GPU, where it differs.
@@ -23,7 +25,7 @@ pub struct Manifest {
     #[serde(default)]
     pub depends: Vec<String>,
     pub fix: Option<Fix>,
-    // `patches/build.rs` reads the next five for the runtime. docs/writing-a-patch.md gives their values.
+    // `patches/build.rs` reads the next five for the runtime. docs/contributing/writing-a-patch.md has their values.
     pub purpose: Option<String>,
     #[serde(default)]
     pub acts_on: Vec<String>,
@@ -99,7 +101,7 @@ impl Class {
 #[serde(deny_unknown_fields)]
 pub struct Fix {
     pub switch: String,
-    /// What holds while it is on, for the reference of the switches.
+    /// What holds while it is on, for docs/fixes.md.
     pub effect: String,
     /// A report of the fault, as in `ggml-org/llama.cpp#22629`.
     pub upstream: Option<String>,

@@ -16,8 +16,8 @@ static HAS_RECURRENT_STATE: AtomicBool = AtomicBool::new(false);
 #[repr(C)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Lane {
-    /// The most that its context and its reply have room for.
-    room: i32,
+    /// The longest draft that fits its context and its reply.
+    max_length: i32,
     /// The length of its draft if that is finished, else the width that it is about to draft.
     length: i32,
     is_finished: bool,
@@ -30,7 +30,7 @@ fn rise(lanes: &mut [Lane], most: i32, to_finished: bool) {
     lanes
         .iter_mut()
         .filter(|lane| !lane.is_finished)
-        .for_each(|lane| lane.length = lane.length.max(widest.min(most).min(lane.room)));
+        .for_each(|lane| lane.length = lane.length.max(widest.min(most).min(lane.max_length)));
 }
 
 /// Cuts the drafts to the shortest that is not empty.
@@ -87,7 +87,7 @@ mod tests {
 
     fn lanes() -> impl Strategy<Value = Vec<Lane>> {
         let lane = (0..12, 0..12, any::<bool>()).prop_map(|(length, spare, is_finished)| Lane {
-            room: length + spare,
+            max_length: length + spare,
             length,
             is_finished,
         });
@@ -98,7 +98,7 @@ mod tests {
     fn a_finished_draft_lifts_the_others_only_with_the_second_switch() {
         for (to_finished, lengths) in [(false, [15, 4, 4]), (true, [15, 8, 8])] {
             let mut lanes = [(15, true), (2, false), (4, false)].map(|(length, is_finished)| Lane {
-                room: 99,
+                max_length: 99,
                 length,
                 is_finished,
             });
@@ -115,7 +115,7 @@ mod tests {
             let mut after = before.clone();
             rise(&mut after, most, to_finished);
             for (before, after) in before.iter().zip(&after) {
-                prop_assert!(after.length == before.length || (!after.is_finished && after.length > before.length && after.length <= most.min(after.room)));
+                prop_assert!(after.length == before.length || (!after.is_finished && after.length > before.length && after.length <= most.min(after.max_length)));
             }
         }
 

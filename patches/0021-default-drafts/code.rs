@@ -72,7 +72,7 @@ pub struct Proposal {
     earlier: *const i32,
     count: usize,
     last: i32,
-    room: usize,
+    max_width: usize,
     /// The draft is written here.
     tokens: [i32; 30],
     width: usize,
@@ -193,8 +193,8 @@ unsafe extern "C" fn ggml_lf_drafts_propose(proposals: *mut Proposal, count: usi
         DRAFTERS.with(proposal.sequence, |drafter| {
             // SAFETY: as above.
             drafter.catch_up(unsafe { slice(proposal.earlier, proposal.count) }, proposal.last);
-            let draft = drafter.draft(proposal.room.min(proposal.tokens.len()));
-            Lane { draft, trust: drafter.record.trust(), room: proposal.room }
+            let draft = drafter.draft(proposal.max_width.min(proposal.tokens.len()));
+            Lane { draft, trust: drafter.record.trust(), max_width: proposal.max_width }
         })
     };
     let mut lanes: Vec<_> = proposals.iter().map(lane).collect();

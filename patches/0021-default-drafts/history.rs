@@ -8,7 +8,7 @@ const OCCURRENCES: usize = 8;
 const LONGEST_MATCH: usize = 32;
 const FEWEST_BUCKETS: usize = 256;
 /// Room for a draft's tokens after the real ones.
-const DRAFT_ROOM: usize = 32;
+const DRAFT_CAPACITY: usize = 32;
 
 /// A hash chain for each order. A link is the position that follows an n-gram, so 0 can end a chain.
 type Links = [u32; ORDERS.len()];
@@ -27,7 +27,7 @@ impl History {
     pub fn new(tokens: &[i32]) -> Self {
         let buckets = ((tokens.len() + 1).next_power_of_two() / 2).max(FEWEST_BUCKETS);
         let mut history = Self {
-            tokens: Vec::with_capacity(2 * buckets + DRAFT_ROOM),
+            tokens: Vec::with_capacity(2 * buckets + DRAFT_CAPACITY),
             earlier: Vec::with_capacity(2 * buckets),
             buckets: vec![Links::default(); buckets],
         };

@@ -14,8 +14,8 @@ pub struct Lane {
     pub draft: Vec<Guess>,
     /// The share of the draft's chances that its request's record bears out.
     pub trust: f32,
-    /// The widest draft that its context and its reply have room for.
-    pub room: usize,
+    /// The widest draft that fits its context and its reply.
+    pub max_width: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -69,7 +69,7 @@ fn share_out(lanes: &[Lane], rows: usize, costs: &DraftCosts) -> Option<Vec<usiz
     let mut widths = vec![0; lanes.len()];
     for _ in 0..rows {
         let claim = |at: usize| f64::from(lanes[at].tokens(widths[at]) < needed) + lanes[at].chance(widths[at] + 1);
-        let open = (0..lanes.len()).filter(|at| widths[*at] < lanes[*at].draft.len().min(lanes[*at].room));
+        let open = (0..lanes.len()).filter(|at| widths[*at] < lanes[*at].draft.len().min(lanes[*at].max_width));
         let next = open.max_by(|a, b| claim(*a).total_cmp(&claim(*b)))?;
         widths[next] += 1;
     }
@@ -79,7 +79,7 @@ fn share_out(lanes: &[Lane], rows: usize, costs: &DraftCosts) -> Option<Vec<usiz
 pub fn choose(lanes: &[Lane], rules: &Rules) -> Vec<usize> {
     let spare_rows = rules.most_rows.min(MOST_DRAFT_ROWS).saturating_sub(lanes.len());
     let choices: Vec<Vec<usize>> = if rules.equal_widths {
-        let widest = lanes.iter().map(|lane| lane.room.min(spare_rows / lanes.len())).min().unwrap_or(0);
+        let widest = lanes.iter().map(|lane| lane.max_width.min(spare_rows / lanes.len())).min().unwrap_or(0);
         (1..=widest).map(|width| vec![width; lanes.len()]).collect()
     } else {
         (1..=spare_rows).map_while(|rows| share_out(lanes, rows, &rules.costs)).collect()
@@ -101,7 +101,7 @@ mod tests {
         Lane {
             draft: (1..=30).map(|count| Guess { token: 0, chance: chance.powi(count) }).collect(),
             trust: 1.0,
-            room: 99,
+            max_width: 99,
         }
     }
 
@@ -147,13 +147,13 @@ mod tests {
 
         #[test]
         fn the_widths_keep_every_limit(lanes in prop::collection::vec((0.0..1.0f32, 0..40usize, 0..31usize), 1..40), per_row in 0.0..0.5, most_rows in 0..40usize, equal_widths: bool, free_rollback in 0..40usize) {
-            let lane = |(chance, room, length): &(f32, usize, usize)| Lane { draft: lane(chance.sqrt()).draft[..*length].to_vec(), trust: 1.0, room: *room };
+            let lane = |(chance, max_width, length): &(f32, usize, usize)| Lane { draft: lane(chance.sqrt()).draft[..*length].to_vec(), trust: 1.0, max_width: *max_width };
             let lanes: Vec<_> = lanes.iter().map(lane).collect();
             let widths = choose(&lanes, &Rules { most_rows, equal_widths, free_rollback, ..rules(per_row) });
             prop_assert!(widths.iter().sum::<usize>() <= most_rows.min(MOST_DRAFT_ROWS).saturating_sub(lanes.len()));
             for (lane, width) in lanes.iter().zip(&widths) {
                 let fits = if equal_widths { *width == widths[0] } else { *width <= lane.draft.len() };
-                prop_assert!(*width <= lane.room && fits);
+                prop_assert!(*width <= lane.max_width && fits);
             }
         }
     }

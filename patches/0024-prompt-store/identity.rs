@@ -8,7 +8,7 @@ use std::time::UNIX_EPOCH;
 use crate::serving::{Key, Origin};
 use crate::{REGISTRY, settings};
 
-/// A model is too large to read whole at each start, so so many pieces of it stand for its bytes, beside its date.
+/// A model is too large to read whole at each start, so this many samples of its bytes, and its date, identify it.
 const SAMPLES: u64 = 64;
 const SAMPLE_BYTES: u64 = 4096;
 

@@ -17,8 +17,8 @@ use crate::os;
 const READERS: usize = 8;
 /// Direct reads must start and end on the disk's blocks, and no disk has larger ones.
 const BLOCK: usize = 4096;
-/// A larger matrix is read in pieces of about this size, by several threads.
-pub const PIECE_BYTES: usize = 1 << 20;
+/// A larger matrix is read in chunks of about this size, by several threads.
+pub const CHUNK_BYTES: usize = 1 << 20;
 
 pub struct ModelFile {
     name: PathBuf,
@@ -70,26 +70,26 @@ impl ModelFile {
 }
 
 /// Whole groups of rows of one matrix.
-pub struct Piece {
+pub struct Chunk {
     pub matrix: usize,
     pub file: Arc<ModelFile>,
     pub offset: u64,
     pub bytes: usize,
-    /// Nobody else touches these bytes until the piece is reported as done. A read that is only timed has none.
+    /// Nobody else touches these bytes until the chunk is reported as done. A read that is only timed has none.
     pub to: Option<Slot>,
     pub packer: Option<Packer>,
 }
 
-impl Piece {
+impl Chunk {
     fn load(&self, reader: usize, buffer: &mut Option<MmapMut>) -> io::Result<()> {
-        let room = self.bytes.max(PIECE_BYTES) + 2 * BLOCK;
+        let capacity = self.bytes.max(CHUNK_BYTES) + 2 * BLOCK;
         let buffer = match buffer {
-            Some(buffer) if buffer.len() >= room => buffer,
-            _ => buffer.insert(MmapMut::map_anon(room)?),
+            Some(buffer) if buffer.len() >= capacity => buffer,
+            _ => buffer.insert(MmapMut::map_anon(capacity)?),
         };
         let rows = self.file.read(reader, self.offset, self.bytes, buffer);
         let Some(slot) = self.to else { return rows.map(drop) };
-        // SAFETY: the piece's owner has set these bytes aside for it.
+        // SAFETY: the chunk's owner has set these bytes aside for it.
         let to = unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(slot), self.bytes) };
         // The graph goes on after a failure, and zeros keep NaNs out of it.
         let rows = rows.inspect_err(|_| to.fill(0))?;
@@ -101,11 +101,11 @@ impl Piece {
     }
 }
 
-/// The matrix of a piece, and what went wrong with it.
+/// The matrix of a chunk, and what went wrong with it.
 pub type Done = (usize, Result<(), String>);
 
 /// `None` once the readers are to end.
-type Queue = (Mutex<Option<VecDeque<Piece>>>, Condvar);
+type Queue = (Mutex<Option<VecDeque<Chunk>>>, Condvar);
 
 pub struct Disk {
     queue: Arc<Queue>,
@@ -126,14 +126,14 @@ impl Disk {
         Ok(disk)
     }
 
-    /// Pieces are started in the order in which they come.
-    pub fn read(&mut self, piece: Piece) {
-        self.queue.0.lock().unwrap().get_or_insert_default().push_back(piece);
+    /// Chunks are started in the order in which they come.
+    pub fn read(&mut self, chunk: Chunk) {
+        self.queue.0.lock().unwrap().get_or_insert_default().push_back(chunk);
         self.queue.1.notify_one();
         self.under_way += 1;
     }
 
-    /// A piece that has ended. With `waits`, there is none only if nothing is under way.
+    /// A chunk that has ended. With `waits`, there is none only if nothing is under way.
     pub fn next_done(&mut self, waits: bool) -> Option<Done> {
         let done = if waits && self.under_way > 0 { self.done.recv().ok() } else { self.done.try_recv().ok() };
         done.inspect(|_| self.under_way -= 1)
@@ -148,12 +148,12 @@ impl Drop for Disk {
     }
 }
 
-fn serve(reader: usize, (pieces, arrived): &Queue, done: &Sender<Done>) {
-    let is_idle = |pieces: &mut Option<VecDeque<Piece>>| pieces.as_ref().is_some_and(VecDeque::is_empty);
-    let next = || arrived.wait_while(pieces.lock().unwrap(), is_idle).unwrap().as_mut()?.pop_front();
+fn serve(reader: usize, (chunks, arrived): &Queue, done: &Sender<Done>) {
+    let is_idle = |chunks: &mut Option<VecDeque<Chunk>>| chunks.as_ref().is_some_and(VecDeque::is_empty);
+    let next = || arrived.wait_while(chunks.lock().unwrap(), is_idle).unwrap().as_mut()?.pop_front();
     let mut buffer = None;
-    while let Some(piece) = next() {
-        let outcome = piece.load(reader, &mut buffer).map_err(|error| piece.file.blame(error));
-        let _ = done.send((piece.matrix, outcome));
+    while let Some(chunk) = next() {
+        let outcome = chunk.load(reader, &mut buffer).map_err(|error| chunk.file.blame(error));
+        let _ = done.send((chunk.matrix, outcome));
     }
 }

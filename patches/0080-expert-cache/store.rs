@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use lf_kernels::matmul::GROUP_ROWS;
 
-use super::disk::{Disk, ModelFile, PIECE_BYTES, Piece};
+use super::disk::{CHUNK_BYTES, Chunk, Disk, ModelFile};
 use super::slots::{Slot, Slots};
 use super::totals::{BYTES_READ, HITS, MISSES};
 use crate::cpu::matmul::MAX_GROUP;
@@ -52,7 +52,7 @@ struct Matrix {
     /// As a binary logarithm, on a scale that grows with time, so that old scores need no update.
     score: f64,
     slot: Option<Slot>,
-    pieces_left: usize,
+    chunks_left: usize,
     /// It keeps its slot.
     is_held: bool,
     /// It has been read, and not used since.
@@ -107,9 +107,9 @@ impl Store {
     pub fn read_rate(&mut self) -> f64 {
         let Stack { file, offset, experts, .. } = &self.stacks[0];
         let (all, started) = (PROBE_BYTES.min(experts * self.stacks[0].matrix_bytes()), Instant::now());
-        for start in (0..all).step_by(PIECE_BYTES) {
-            let (file, offset, bytes) = (Arc::clone(file), offset + start as u64, PIECE_BYTES.min(all - start));
-            self.disk.read(Piece { matrix: 0, file, offset, bytes, to: None, packer: None });
+        for start in (0..all).step_by(CHUNK_BYTES) {
+            let (file, offset, bytes) = (Arc::clone(file), offset + start as u64, CHUNK_BYTES.min(all - start));
+            self.disk.read(Chunk { matrix: 0, file, offset, bytes, to: None, packer: None });
         }
         while self.disk.next_done(true).is_some() {}
         all as f64 / started.elapsed().as_secs_f64()
@@ -132,7 +132,7 @@ impl Store {
         if self.pools.iter().all(|pool| pool.slots.count() <= pool.slots.capacity) {
             return;
         }
-        while self.wait_for_a_piece() {}
+        while self.wait_for_a_chunk() {}
         for pool in 0..self.pools.len() {
             while let Some(gone) = self.pools[pool].slots.shrink() {
                 for matrix in 0..self.matrices.len() {
@@ -172,16 +172,16 @@ impl Store {
         let (stacks, index) = (Arc::clone(&self.stacks), self.matrices[matrix].stack);
         let (stack, expert) = (&stacks[index], matrix - self.first_matrices[index]);
         let (bytes, group) = (stack.matrix_bytes(), GROUP_ROWS * stack.row_bytes);
-        let piece = bytes.div_ceil(bytes.div_ceil(PIECE_BYTES)).next_multiple_of(group);
-        for start in (0..bytes).step_by(piece) {
+        let chunk = bytes.div_ceil(bytes.div_ceil(CHUNK_BYTES)).next_multiple_of(group);
+        for start in (0..bytes).step_by(chunk) {
             let (file, offset) = (Arc::clone(&stack.file), stack.offset + (expert * bytes + start) as u64);
-            let (bytes, to, packer) = (piece.min(bytes - start), Some(slot + start), stack.packer);
-            self.disk.read(Piece { matrix, file, offset, bytes, to, packer });
+            let (bytes, to, packer) = (chunk.min(bytes - start), Some(slot + start), stack.packer);
+            self.disk.read(Chunk { matrix, file, offset, bytes, to, packer });
         }
         BYTES_READ.add(bytes as u64);
         stack.addresses[expert].store(slot, Ordering::Relaxed);
-        let pieces = bytes.div_ceil(piece);
-        self.change(matrix, |it| (it.slot, it.pieces_left, it.is_held, it.is_new) = (Some(slot), pieces, true, true));
+        let chunks = bytes.div_ceil(chunk);
+        self.change(matrix, |it| (it.slot, it.chunks_left, it.is_held, it.is_new) = (Some(slot), chunks, true, true));
         true
     }
 
@@ -199,7 +199,7 @@ impl Store {
 
     /// For a matrix that is held.
     pub fn has_arrived(&self, matrix: usize) -> bool {
-        self.matrices[matrix].pieces_left == 0
+        self.matrices[matrix].chunks_left == 0
     }
 
     pub fn is_new(&self, matrix: usize) -> bool {
@@ -219,18 +219,18 @@ impl Store {
     }
 
     /// False if nothing is under way.
-    pub fn wait_for_a_piece(&mut self) -> bool {
-        self.take_in_piece(true)
+    pub fn wait_for_a_chunk(&mut self) -> bool {
+        self.take_in_chunk(true)
     }
 
-    pub fn take_in_pieces(&mut self) {
-        while self.take_in_piece(false) {}
+    pub fn take_in_chunks(&mut self) {
+        while self.take_in_chunk(false) {}
     }
 
-    fn take_in_piece(&mut self, waits: bool) -> bool {
+    fn take_in_chunk(&mut self, waits: bool) -> bool {
         let Some((matrix, outcome)) = self.disk.next_done(waits) else { return false };
         self.change(matrix, |it| {
-            (it.pieces_left, it.failure) = (it.pieces_left - 1, outcome.err().or(it.failure.take()))
+            (it.chunks_left, it.failure) = (it.chunks_left - 1, outcome.err().or(it.failure.take()))
         });
         true
     }
@@ -239,7 +239,7 @@ impl Store {
     fn change<T>(&mut self, index: usize, change: impl FnOnce(&mut Matrix) -> T) -> T {
         let matrix = &mut self.matrices[index];
         let pool = &mut self.pools[matrix.pool];
-        let is_idle = |it: &Matrix| it.slot.is_some() && it.pieces_left == 0 && !it.is_held;
+        let is_idle = |it: &Matrix| it.slot.is_some() && it.chunks_left == 0 && !it.is_held;
         if is_idle(matrix) {
             pool.idle.remove(&(matrix.score.to_bits(), index));
         }

@@ -36,7 +36,7 @@ impl<'a> Waves<'a> {
     /// `uses` has each expert that the batch chose, and how many of its `tokens` did.
     pub fn new(reading: &'a mut Reading, stacks: &'a [usize], uses: &[(usize, usize)], tokens: usize) -> Self {
         let store = &mut reading.store;
-        store.take_in_pieces();
+        store.take_in_chunks();
         reading.held_ahead.drain(..).for_each(|matrix| store.release(matrix));
         let weight = stacks.iter().fold(0.0, |_, _| store.start_batch(tokens));
         let (mut waiting, mut fetched) = (VecDeque::new(), Vec::new());
@@ -57,7 +57,7 @@ impl<'a> Waves<'a> {
     pub fn next(&mut self) -> &[usize] {
         self.finish_current();
         loop {
-            self.reading.store.take_in_pieces();
+            self.reading.store.take_in_chunks();
             self.fetch_more();
             let (store, stacks) = (&self.reading.store, self.stacks);
             let is_ready = |expert: usize| stacks.iter().all(|stack| store.has_arrived(store.matrix(*stack, expert)));
@@ -74,7 +74,7 @@ impl<'a> Waves<'a> {
                 self.current.sort_unstable();
                 return &self.current;
             }
-            if !self.reading.store.wait_for_a_piece() {
+            if !self.reading.store.wait_for_a_chunk() {
                 self.make_room_for_first();
             }
         }

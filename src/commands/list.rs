@@ -6,7 +6,6 @@ use ggml_lf::REGISTRY;
 use lf_launch::model::Model;
 use lf_overlay::Result;
 use lf_overlay::manifest::Manifest;
-use lf_overlay::series::Series;
 use lf_switches::{Machine, ModelKinds, Patch, Purpose};
 use serde_json::{Value, json};
 
@@ -27,7 +26,7 @@ pub fn run(app: &App, model: Option<&Path>, json: bool) -> Result<()> {
         println!("{}\n", group[0].0.purpose.title());
         group.iter().for_each(|(patch, manifest)| print_patch(patch, manifest));
         if group[0].0.purpose == Purpose::Fixes {
-            println!("\n`list --markdown` describes each fault, and how to see it.");
+            println!("\n`list --markdown faults` describes each fault, and how to see it.");
         }
     }
     Ok(())
@@ -66,15 +65,4 @@ fn print_patch(patch: &Patch, manifest: &Manifest) {
     manifest.reason.lines().for_each(|line| println!("     {line}"));
     let switches = switch_names(patch).join(", ");
     println!("     Switches: {}\n", if switches.is_empty() { "none" } else { &switches });
-}
-
-/// The text of docs/fixes.md.
-pub fn reference_of_fixes(series: &Series) -> String {
-    let section = |patch: &lf_overlay::series::Patch| {
-        let (manifest, steps) = (&patch.manifest, series.steps_to_reproduce(patch)?);
-        let (Manifest { id, name, reason, .. }, fix) = (manifest, manifest.fix.as_ref()?);
-        let report = fix.upstream.as_ref().map_or(String::new(), |report| format!(" It is reported in {report}."));
-        Some(format!("\n## {id} {name}\n\n`{}`. {}{report}\n\nTo see the fault: {steps}\n", fix.switch, reason.trim()))
-    };
-    include_str!("fixes.md.in").to_owned() + &series.patches.iter().filter_map(section).collect::<String>()
 }

@@ -24,6 +24,7 @@ use lf_overlay::{Context, Result, scaffold};
 
 use crate::app::{App, ModelArg};
 use crate::cli::{BuildArgs, Cli, Command};
+use crate::manual;
 
 pub fn run(command: Command) -> Result<()> {
     if let Command::Probe { job } = &command {
@@ -58,7 +59,7 @@ pub fn run(command: Command) -> Result<()> {
             print_path(&app.model(&ModelArg::Named(recipe), &app.options_to_run(&build)?)?);
         }
         Command::Serve(args) => serve::run(&app, args)?,
-        Command::List { markdown: true, .. } => print!("{}", list::reference_of_fixes(&app.series)),
+        Command::List { markdown: Some(page), .. } => print!("{}", manual::of_series(&app.series, page)),
         Command::List { model, json, .. } => list::run(&app, model.as_deref(), json)?,
         Command::Switches(args) => switches::run(&app, &args)?,
         Command::Check { base, backend, json } => check::run(&app, &base, backend, json)?,
@@ -73,7 +74,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::New { name } => {
             let here = std::env::current_dir().at("find", Path::new("."))?;
             print_path(&scaffold::new_patch(&here, &name, |variable| REGISTRY.switch(variable).is_some())?);
-            eprintln!("next: `cargo run -- build`; docs/writing-a-patch.md goes on from there");
+            eprintln!("next: `cargo run -- build`; docs/contributing/writing-a-patch.md goes on from there");
         }
         Command::Clean { remove, days } => clean::run(&app, remove, days)?,
         Command::Package(args) => print_path(&package::run(&app, args)?),

@@ -10,10 +10,11 @@ use super::{print_json, print_table};
 use crate::app::App;
 use crate::backends::{self, parse_gpus};
 use crate::cli::{Shell, SwitchesArgs};
+use crate::manual;
 
 pub fn run(app: &App, args: &SwitchesArgs) -> Result<()> {
     if args.markdown {
-        print!("{}", reference());
+        print!("{}", manual::of_switches());
         return Ok(());
     }
     let settings = app.settings(&app.profile(&args.profile)?.layers)?;
@@ -96,46 +97,4 @@ fn assignment(shell: Shell, name: &str, value: &str) -> String {
             format!("$env:{name} = '{}'", doubled.collect::<String>())
         }
     }
-}
-
-/// The text of docs/switches.md.
-fn reference() -> String {
-    let code = |value: &str| if value.is_empty() { "unset".to_owned() } else { format!("`{value}`") };
-    let mut main =
-        String::from("| variable | patch | accepts | default | off | meaning |\n|---|---|---|---|---|---|\n");
-    let mut tuning = String::from("| variable | patch | accepts | default | meaning |\n|---|---|---|---|---|\n");
-    for switch in REGISTRY.switches() {
-        let owner = REGISTRY.patches.iter().find(|patch| patch.switches.iter().any(|own| own.name == switch.name));
-        let accepts = switch.accepts().replace('<', "&lt;");
-        let start = format!(
-            "| `{}` | {} | {accepts} | {} |",
-            switch.name,
-            owner.map_or("all", |patch| patch.id),
-            code(switch.default)
-        );
-        match switch.off {
-            Some(off) => main += &format!("{start} {} | {} |\n", code(off), switch.help),
-            None => tuning += &format!("{start} {} |\n", switch.help),
-        }
-    }
-    let tables = [("@main@\n", main), ("@tuning@\n", tuning), ("@needs@\n", needs_table())];
-    let page =
-        tables.iter().fold(include_str!("switches.md.in").to_owned(), |page, (at, table)| page.replace(at, table));
-    let changing: Vec<_> = REGISTRY.patches.iter().filter(|patch| patch.changes_bits).map(|patch| patch.id).collect();
-    page.replace("@changes_bits@", &changing.join(", "))
-}
-
-fn needs_table() -> String {
-    let mut table = String::from("| patch | needs | for | which comes from |\n|---|---|---|---|\n");
-    for (patch, need) in REGISTRY.patches.iter().flat_map(|patch| patch.needs.iter().map(move |need| (patch, need))) {
-        let providers: Vec<_> = need.providers.iter().map(|provider| provider.id).collect();
-        let models = need.only_for.map_or("every model", |kind| kind.describe());
-        table += &format!(
-            "| {} | {} | {models} | {} |\n",
-            patch.id,
-            need.property.replace('-', " "),
-            providers.join(" and ")
-        );
-    }
-    table
 }

@@ -14,7 +14,7 @@ pub enum Kind {
         names: &'static [&'static str],
         on: Option<&'static str>,
     },
-    /// Any text, with its letter case kept.
+    /// Any text, with its letter case kept. It is for a variable that is accepted and has no effect.
     Text,
     /// A path, or `1` or `0`.
     Path,

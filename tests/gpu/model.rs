@@ -89,7 +89,7 @@ fn m4_keeps_its_budget() {
 }
 
 #[test]
-#[ignore = "prints the figures of docs/gpu.md: cargo test --test gpu -- --ignored --nocapture figures"]
+#[ignore = "prints the figures of docs/contributing/gpu-kernels.md: cargo test --test gpu -- --ignored --nocapture figures"]
 fn figures() {
     let kld = Divergences::of(&std::env::var("MODEL").unwrap_or("smollm2-135m".into()));
     let floors = [kld.with(&[], &[], &["-fa", "off"]), kld.with(&[], &[], &Q8_CACHE)];

@@ -5,19 +5,14 @@ use lf_overlay::ledger::Ledger;
 use crate::support::*;
 
 #[test]
-fn list_has_the_whole_series_and_the_manual_covers_it() {
+fn list_has_the_whole_series() {
     let list = tool(&["list", "--json"]).json();
-    let manual = fs::read_to_string(checkout("docs/patches.md")).unwrap();
     let ids: Vec<_> = list.as_array().unwrap().iter().map(|patch| patch["id"].as_str().unwrap()).collect();
     assert!(ids.starts_with(&[
         "0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008", "0009", "0012", "0013", "0014", "0015"
     ]));
     assert_eq!((&list[1]["class"], &list[9]["class"]), (&"numeric".into(), &"exact-text".into()));
     assert!(tool(&["list"]).ok().contains("A GLU can overwrite its gate"));
-    let fixes = fs::read_to_string(checkout("docs/fixes.md")).unwrap();
-    assert!(fixes == tool(&["list", "--markdown"]).ok(), "run: cargo run -- list --markdown > docs/fixes.md");
-    let has_section = |id: &str| [&manual, &fixes].iter().any(|page| page.contains(&format!("## {id} ")));
-    ids.iter().for_each(|id| assert!(has_section(id), "docs/patches.md has no section on {id}"));
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod gpus;
 mod guard;
 mod hybrid;
 mod launching;
+mod manual;
 mod measuring;
 mod models;
 mod privacy;

@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::fs;
 
 use serde_json::{Value, json};
 
@@ -41,12 +40,6 @@ fn every_bad_value_is_listed_before_anything_is_built() {
     }
     tool(&["switches", "--assume-gpu", "voodoo"]).fails(2, &["voodoo"]);
     tool(&["switches"]).env("GGML_LF_FA_FP_8", "0").fails(0, &["did you mean GGML_LF_FA_FP8?"]);
-}
-
-#[test]
-fn the_reference_page_is_current() {
-    let page = fs::read_to_string(checkout("docs/switches.md")).unwrap();
-    assert!(page == tool(&["switches", "--markdown"]).ok(), "run: cargo run -- switches --markdown > docs/switches.md");
 }
 
 const PROFILES: &str = "[profiles.base]\nswitches = { GGML_LF_ALL = 0, GGML_LF_FA_FP8 = true, GGML_LF_PROMPT_STORE = \"my store\", GGML_LF_STATS = \"a b/it's $(x) `y`\" }\n\

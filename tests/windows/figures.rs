@@ -8,7 +8,7 @@ use crate::wine::wine;
 use crate::zip::{OURS, STOCK};
 
 #[test]
-#[ignore = "prints the figures of docs/windows.md; scripts/check-windows runs it"]
+#[ignore = "prints speeds under Wine and on Linux; scripts/check-windows runs it"]
 fn speed() {
     let model = model("smollm2-135m");
     // The zip uses no AMX, so neither does Linux here. For these weights, stock repacks only for AMX.

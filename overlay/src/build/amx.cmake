@@ -1,6 +1,6 @@
-# Mends what gcc makes of the base's AMX code, in stock and patched builds alike.
+# Fixes what gcc makes of the base's AMX code, in stock and patched builds alike.
 
-function(llama_overlay_mend_amx)
+function(llama_overlay_fix_amx)
     # gcc 12 takes _tile_loadconfig to read 8 of its 64 bytes, and never writes the rest. The first AMX instruction
     # is then illegal.
     set(header "${CMAKE_BINARY_DIR}/whole-tile-config.h")
@@ -22,5 +22,5 @@ function(llama_overlay_mend_amx)
 endfunction()
 
 if (CMAKE_VERSION VERSION_GREATER_EQUAL 3.19 AND CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
-    cmake_language(DEFER CALL llama_overlay_mend_amx)
+    cmake_language(DEFER CALL llama_overlay_fix_amx)
 endif()

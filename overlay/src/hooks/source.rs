@@ -57,10 +57,10 @@ impl<'a> Source<'a> {
         let mut start = 0;
         while start < text.len() {
             let rest = &text[start..];
-            let (length, is_token) = next_piece(rest, language);
-            let piece = &rest[..length];
+            let (length, is_token) = next_lexeme(rest, language);
+            let lexeme = &rest[..length];
             if tokens.last().is_some_and(|last| last.text == "#") {
-                match piece {
+                match lexeme {
                     "if" | "ifdef" | "ifndef" => branches.push(false),
                     "else" | "elif" => branches.last_mut().into_iter().for_each(|other| *other = true),
                     "endif" => drop(branches.pop()),
@@ -68,7 +68,7 @@ impl<'a> Source<'a> {
                 }
             }
             if is_token {
-                tokens.push(Token { text: piece, start, in_other_branch: branches.contains(&true) });
+                tokens.push(Token { text: lexeme, start, in_other_branch: branches.contains(&true) });
             }
             start += length;
         }
@@ -199,8 +199,8 @@ impl<'a> Source<'a> {
     }
 }
 
-/// The length of the piece that `rest` starts with, and whether it is a token or only space or a comment.
-fn next_piece(rest: &str, language: Language) -> (usize, bool) {
+/// The length of the lexeme that `rest` starts with, and whether it is a token or only space or a comment.
+fn next_lexeme(rest: &str, language: Language) -> (usize, bool) {
     let through = |end: &str, from: usize| rest[from..].find(end).map_or(rest.len(), |at| from + at + end.len());
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let is_c = language == Language::C;

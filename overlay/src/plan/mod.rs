@@ -170,7 +170,7 @@ impl<'a> Plan<'a> {
         } else {
             "nothing builds without 0000, so use a base that is closer to the pinned one"
         };
-        format!("{way_on}; or correct the hooks (docs/new-base.md)")
+        format!("{way_on}; or correct the hooks (docs/contributing/writing-a-patch.md)")
     }
 
     /// Says on stderr what a build of this plan lacks.

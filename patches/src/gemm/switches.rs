@@ -24,7 +24,7 @@ pub static CHUNK_MB: Switch = Switch::tuning(
     "GGML_LF_KQ_BLAS_CHUNK_MB",
     Kind::Count,
     "",
-    "a GPU converts weights in pieces of this many MiB, not 256: less memory, slower, and rounding may change",
+    "a GPU converts weights in chunks of this many MiB, not 256: less memory, slower, and rounding may change",
 );
 pub static LOG: Switch = Switch::tuning("GGML_LF_KQ_BLAS_LOG", Kind::Flag, "0", "log each GEMM shape's algorithm");
 pub static DIRECT: Switch = Switch::tuning(

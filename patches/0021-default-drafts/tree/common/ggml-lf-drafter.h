@@ -27,8 +27,9 @@ struct default_drafter : Drafter {
         std::vector<ggml_lf_proposal> proposals;
         for (llama_seq_id seq_id = 0; seq_id < (llama_seq_id) drafts.size(); seq_id++) {
             if (const auto & draft = drafts[seq_id]; draft.drafting) {
-                const size_t room = draft.n_max > 0 ? draft.n_max : this->n_max;
-                proposals.push_back({ seq_id, draft.prompt->data(), draft.prompt->size(), draft.id_last, room, {}, 0 });
+                const size_t max_width = draft.n_max > 0 ? draft.n_max : this->n_max;
+                proposals.push_back(
+                        { seq_id, draft.prompt->data(), draft.prompt->size(), draft.id_last, max_width, {}, 0 });
             }
         }
         if (!proposals.empty()) {

@@ -9,8 +9,8 @@ struct ggml_threadpool;
 
 // One sequence that drafts in this round. Replays are none.
 struct ggml_lf_lane {
-    // The most that its context and its reply have room for.
-    int32_t room;
+    // The longest draft that fits its context and its reply.
+    int32_t max_length;
     // The length of its draft if that is finished, else the width that it is about to draft.
     int32_t length;
     bool is_finished;

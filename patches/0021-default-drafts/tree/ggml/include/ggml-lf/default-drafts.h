@@ -33,7 +33,7 @@ struct ggml_lf_proposal {
     const int32_t *earlier;
     size_t count;
     int32_t last;
-    size_t room;
+    size_t max_width;
     // The draft is written here.
     int32_t tokens[30];
     size_t width;

@@ -18,7 +18,7 @@ pub static MIN_T: Switch = Switch::tuning(
     "GGML_LF_KQ_BLAS_MIN_T",
     Kind::Count,
     "384",
-    "least tokens (small weights on a GPU: at least 1024); unset, a CPU starts at 32",
+    "the smallest batch that it takes; a GPU needs 1024 tokens for small matrices, and a CPU's default is 32",
 )
 .on_cpu("32");
 pub static SHARE: Switch = Switch::tuning(

@@ -9,10 +9,15 @@ pub static FA_FP8: Switch = Switch::main(
     "1",
     "prefill attention straight from the cache: any type on a CPU, q8_0 on a GPU",
 );
-pub static MIN_T: Switch = Switch::tuning("GGML_LF_FA_FP8_MIN_T", Kind::Count, "32", "least tokens");
-pub static MIN_KV: Switch =
-    Switch::tuning("GGML_LF_FA_FP8_MIN_KV", Kind::Count, "512", "least KV cells; unset, a CPU takes any length")
-        .on_cpu("0");
+pub static MIN_T: Switch =
+    Switch::tuning("GGML_LF_FA_FP8_MIN_T", Kind::Count, "32", "the smallest batch that it takes");
+pub static MIN_KV: Switch = Switch::tuning(
+    "GGML_LF_FA_FP8_MIN_KV",
+    Kind::Count,
+    "512",
+    "the shortest KV cache that it takes; a CPU's default is 0",
+)
+.on_cpu("0");
 
 pub static INT16: Switch = Switch::tuning(
     "GGML_LF_FA_INT16",

@@ -12,7 +12,8 @@ pub static DIRECT: Switch = Switch::main(
     "MXFP4 prefill through 0001's GEMM; `fp8` is the same as `blaslt`",
 );
 pub static MIN_T: Switch =
-    Switch::tuning("GGML_LF_MXFP4_MIN_T", Kind::Count, "64", "least tokens; unset, a CPU starts at 32").on_cpu("32");
+    Switch::tuning("GGML_LF_MXFP4_MIN_T", Kind::Count, "64", "the smallest batch that it takes; a CPU's default is 32")
+        .on_cpu("32");
 pub static LOG: Switch = Switch::tuning("GGML_LF_MXFP4_LOG", Kind::Flag, "0", "log one line per MXFP4 weight on a GPU");
 pub static SHARE: Switch =
     Switch::tuning("GGML_LF_MXFP4_SHARE", Kind::Flag, "1", "`0` converts the input again for each matmul: same result");

@@ -7,7 +7,7 @@ pub static MMVK: Switch = Switch::main(
     "GGML_CUDA_MMVK",
     Kind::UpTo(4),
     "2",
-    "`1`: one launch per matmul, `2`: grouped launches, both only with drafts; `3` and `4`: the same at all times; unset, a CPU takes `4`",
+    "`1` launches each matmul alone and `2` groups them, both only with drafts; `3` and `4` do the same always; a CPU's default is `4`",
 );
 pub static EXT: Switch = Switch::main(
     "GGML_CUDA_MMVK_EXT",

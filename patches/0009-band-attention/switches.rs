@@ -9,7 +9,7 @@ pub static MIN_KV: Switch = Switch::tuning(
     "GGML_CUDA_FA_BAND_SPLIT_MIN_KV",
     Kind::Count,
     "8192",
-    "least KV cells, on a GPU only for 9 to 16 rows; `0` is any length, which a CPU takes when this is unset",
+    "the shortest KV cache that it takes, which on a GPU applies only to 9 to 16 tokens; a CPU's default is 0",
 )
 .on_cpu("0");
 

@@ -9,8 +9,12 @@ pub static ANCHOR: Switch = Switch::main(
     "1",
     "keep two recurrent states per slot and replay accepted tokens, in place of a state per draft token",
 );
-pub static GDN_NT: Switch =
-    Switch::main("GGML_CUDA_GDN_NT", Kind::Flag, "1", "state traffic of the GPU verify kernel bypasses the cache");
+pub static GDN_NT: Switch = Switch::main(
+    "GGML_CUDA_GDN_NT",
+    Kind::Flag,
+    "1",
+    "the GPU's DeltaNet kernel reads and writes its state with non-temporal hints",
+);
 
 pub fn rule(settings: &Settings, machine: &Machine, place: Place<'_>) -> Decision {
     settings.require_tuned_device(if matches!(place, Place::Host) { &ANCHOR } else { &GDN_NT }, place)?;

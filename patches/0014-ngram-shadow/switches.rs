@@ -7,7 +7,7 @@ pub static SHADOW: Switch = Switch::main(
     "LLAMA_SPEC_NGRAM_SHADOW",
     Kind::Count,
     "24",
-    "the streak of correct n-gram guesses that hands them the drafting",
+    "how many n-gram guesses in a row must be right before they take over",
 );
 pub static EXACT: Switch = Switch::tuning(
     "LLAMA_SPEC_NGRAM_SHADOW_EXACT",

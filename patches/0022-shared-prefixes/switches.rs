@@ -7,7 +7,7 @@ pub static SHARE_PREFIX: Switch = Switch::main(
     "GGML_LF_SHARE_PREFIX",
     Kind::Flag,
     "1",
-    "a prompt takes the cells of another slot that starts as it does, and clients take turns in a full context",
+    "requests share the KV cache of a common prefix, and take turns in a full context",
 );
 
 pub fn rule(settings: &Settings, _: &Machine, _: Place<'_>) -> Decision {

@@ -21,7 +21,7 @@ pub fn of_series(series: &Series, page: Page) -> String {
 fn patch_section(patch: &Patch) -> Option<String> {
     let Manifest { id, name, class, reason, manual, .. } = &patch.manifest;
     let manual = manual.as_ref().map_or(String::new(), |text| format!("\n{}\n", text.trim()));
-    (!patch.is_fix()).then(|| format!("\n## {id} {name}\n\n({}) {}\n{manual}", class.name(), reason.trim()))
+    (!patch.is_fix()).then(|| format!("\n## {id} {name}\n\n*Class: {}.* {}\n{manual}", class.name(), reason.trim()))
 }
 
 fn fix_line(patch: &Patch) -> Option<String> {

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -163,6 +165,22 @@ def check_conversation(server: ChatServer, api: Callable[..., Turn], is_streamed
         expect(ask(opening + turn.history).text == ANSWER, f"the conversation ends after {turn.calls}")
 
 
+def check_read_ahead(server: ChatServer, api: Callable[..., Turn], is_streamed: bool) -> None:
+    """After a pause, a turn reads nothing before the client's own text. The model has a token for each byte."""
+    url, history = f"http://127.0.0.1:{server.port}", [USER]
+    turn = api(url, is_streamed, history, 200, "note")
+    for guesses, (added, text) in enumerate((([], RESULT), ([{"role": "user", "content": "Why?"}], "Why?")), 1):
+        deadline = time.monotonic() + harness.TIMEOUT_SECONDS
+        while server.log().count("were read ahead") < guesses:
+            expect(time.monotonic() < deadline, f"nothing is read ahead after {turn}")
+            time.sleep(0.02)
+        # The Messages API has no empty message, which is what follows a reply without calls.
+        history = history + [each for each in turn.history if each != {"role": "user", "content": []}] + added
+        turn = api(url, is_streamed, history, 200, None)
+        read, new = turn.prompt_tokens - turn.cached, text + server.last_prompt().split(text)[-1]
+        expect(read <= len(new.encode()) + 1, f"{read} tokens are read for {new!r}")
+
+
 def check_structured_output(server: ChatServer) -> None:
     """Each SDK makes the schema from a class, and reads the reply into it."""
     url, history = f"http://127.0.0.1:{server.port}", [{"role": "user", "content": RESULT}]
@@ -178,6 +196,8 @@ def check_structured_output(server: ChatServer) -> None:
 
 
 def main() -> None:
+    # The servers run without flash attention, where reading ahead is not the default.
+    os.environ["GGML_LF_READ_AHEAD"] = "1"
     with tempfile.TemporaryDirectory() as scratch, harness.cleanup:
         harness.paths.update(bin=Path(sys.argv[1]).resolve(), scratch=Path(scratch))
         for template, (call, answer) in SCRIPTS.items():
@@ -185,6 +205,7 @@ def main() -> None:
             for api, is_streamed in itertools.product((chat, responses, messages), (False, True)):
                 print(f"{template}: {api.__name__}{', streamed' * is_streamed}", flush=True)
                 check_conversation(server, api, is_streamed)
+                check_read_ahead(ChatServer(template, call, after_cue=answer), api, is_streamed)
             print(f"{template}: structured output", flush=True)
             check_structured_output(server)
 

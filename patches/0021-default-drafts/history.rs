@@ -7,7 +7,7 @@ const OCCURRENCES: usize = 8;
 /// A match is followed back no further than this.
 const LONGEST_MATCH: usize = 32;
 const FEWEST_BUCKETS: usize = 256;
-/// Room for a draft's tokens after the real ones.
+/// Space for a draft's tokens after the real ones.
 const DRAFT_CAPACITY: usize = 32;
 
 /// A hash chain for each order. A link is the position that follows an n-gram, so 0 can end a chain.

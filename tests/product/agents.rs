@@ -201,7 +201,7 @@ fn a_streams_drafts_leave_the_steps_to_a_long_prompt() {
     let widths = |log| verifications(log).into_iter().map(|(_, drafted)| drafted);
     let widest = widths(before).max().unwrap();
     let beside_prompt: usize = widths(after.split("stop processing").next().unwrap()).sum();
-    // However long the steps are, one row in 64 is a draft's, and the prompt's last step has room for a whole draft.
+    // However long the steps are, one row in 64 is a draft's, and the prompt's last step has space for a whole draft.
     assert!(widest >= 16 && beside_prompt <= 2048 / 63 + 31, "{widest} and {beside_prompt}\n{log}");
 }
 

@@ -82,7 +82,8 @@ def reproduce() -> None:
     server.expect_refusal(RESPONSES, request(RESPONSES, tools=[*TOOLS, tool(RESPONSES, "desk__note")]), "desk__note")
 
     # Two templates that write a string as it is, and one that writes JSON.
-    as_glm = f"So.</think><tool_call>patch<arg_key>input</arg_key><arg_value>{SCRIPTED}</arg_value></tool_call>"
+    as_glm = f"<tool_call>patch<arg_key>input</arg_key><arg_value>{SCRIPTED}</arg_value></tool_call>"
     as_json = "<|channel|>commentary to=functions.patch<|message|>" + json.dumps({"input": SCRIPTED})
-    for template, call in ((QWEN, qwen_call("patch", "input", SCRIPTED)), (GLM, as_glm), (GPT_OSS, as_json)):
-        expect_grammars_to_hold(ChatServer(template, call))
+    expect_grammars_to_hold(ChatServer(QWEN, qwen_call("patch", "input", SCRIPTED)))
+    expect_grammars_to_hold(ChatServer(GLM, as_glm, "--reasoning", "off"))
+    expect_grammars_to_hold(ChatServer(GPT_OSS, as_json))

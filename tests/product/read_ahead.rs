@@ -75,8 +75,9 @@ fn after_a_pause_a_turn_without_its_reasoning_reads_only_what_is_new_and_gets_th
 
 #[test]
 fn so_does_a_reply_of_granites_whose_text_splits_into_other_tokens() {
-    // A grammar that spells a word makes the model start with tokens that the tokenizer would join.
-    let spelled = json!({"grammar": "root ::= \"Onc\" [^\\x00]*", "max_tokens": 60, "temperature": 0});
+    // The reply must start with a word whose own token is banned.
+    let grammar = r#"root ::= "Once upon" [^\x00]*"#;
+    let spelled = json!({"grammar": grammar, "logit_bias": [["Once", false]], "max_tokens": 60, "temperature": 0});
     let request = merged(json!({"messages": [{"role": "user", "content": "Tell a story."}]}), spelled);
     let [server, plain] = [&[][..], &OFF].map(|env| Server::patched(&model(GRANITE), &["-c", "512"], env));
     assert_reads_only_what_is_new(&second_reply(&server, &request, 1), &second_reply(&plain, &request, 0));

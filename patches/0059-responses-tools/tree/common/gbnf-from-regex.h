@@ -5,8 +5,10 @@
 #include "unicode.h"
 
 #include <algorithm>
+#include <cctype>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 

@@ -3,6 +3,7 @@
 
 #include "server-common.h"
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <stdexcept>

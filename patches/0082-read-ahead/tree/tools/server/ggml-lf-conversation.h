@@ -104,7 +104,9 @@ private:
             }
         }
         if (api != TASK_RESPONSE_TYPE_OAI_CHAT && !message.content.empty()) {
-            message.content_parts.push_back({ "text", std::exchange(message.content, "") });
+            common_chat_msg_content_part & part = message.content_parts.emplace_back();
+            part.type                           = "text";
+            part.text                           = std::exchange(message.content, "");
         }
         return message.to_json_oaicompat();
     }

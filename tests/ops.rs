@@ -10,7 +10,7 @@ use ggml_sys::*;
 use lf_kernels::matmul::WeightType;
 use lf_oracle::attention::{Case, Shape, relative_error};
 use lf_oracle::matmul::{self, Weights, random_values, type_id};
-use lf_oracle::{Ggml, Graph, delta_net};
+use lf_oracle::{Ggml, Graph, delta_net, mamba};
 
 struct Patched {
     ggml: Ggml,
@@ -68,6 +68,7 @@ fn ops_are_computed_or_declined() {
     packed_weights(&patched, &mut random);
     experts(&patched, &mut random);
     delta_net(&patched, &mut random);
+    mamba(&patched, &mut random);
     convolution_snapshots(&patched, &mut random);
 }
 
@@ -210,6 +211,20 @@ fn experts(patched: &Patched, random: &mut Rng) {
             );
         }
     }
+}
+
+fn mamba(patched: &Patched, random: &mut Rng) {
+    for (size, channels, outcome) in
+        [(128, 64, Ok(1)), (16, 36, Ok(1)), (24, 8, Err("head_size")), (16, 6, Err("head_size"))]
+    {
+        let (case, mut graph) = (mamba::Case::random(random, size, channels, 2), Graph::new(&patched.ggml));
+        let node = case.node(&mut graph);
+        patched.compute(&mut graph, 3, "0090", outcome);
+        assert!(relative_error(&graph.read(node), &case.reference()) < 1e-10, "{channels} rows of {size}");
+    }
+    let (case, mut graph) = (mamba::Case::random(random, 16, 4, 1), Graph::new(&patched.ggml));
+    mamba::Case { a: vec![-0.5; 16 * case.heads], snapshots: 1, ..case }.node(&mut graph);
+    patched.compute(&mut graph, 3, "0090", Err("mamba_1"));
 }
 
 fn delta_net(patched: &Patched, random: &mut Rng) {

@@ -4,6 +4,7 @@ pub mod attention;
 pub mod delta_net;
 mod ggml;
 mod guarded;
+pub mod mamba;
 pub mod matmul;
 mod threads;
 

@@ -11,7 +11,8 @@ const INCLUDE_DIRS: [&str; 3] = ["include", "ggml/include", "ggml/src"];
 const LLAMA_FUNCTIONS: &str = "llama_(backend_init|log_set|model_free|free|model_get_vocab|vocab_n_tokens|tokenize|\
     get_logits_ith|get_memory|memory_clear|state_seq_save_file|state_seq_load_file)";
 const GGML_FUNCTIONS: &str = "ggml_(init|free|new_tensor_4d|new_graph|build_forward_expand|mul_mat|flash_attn_ext|\
-    flash_attn_ext_rows|flash_attn_ext_add_sinks|gated_delta_net|ssm_conv|set_rows|mul_mat_id|permute|nbytes|row_size|quantize_chunk|get_type_traits|backend_free|\
+    flash_attn_ext_rows|flash_attn_ext_add_sinks|gated_delta_net|ssm_conv|ssm_scan|set_rows|mul_mat_id|permute|nbytes|\
+    row_size|quantize_chunk|get_type_traits|backend_free|\
     backend_cpu_init|backend_cpu_set_n_threads|backend_cpu_buffer_type|backend_cpu_reg|backend_reg_dev_get|\
     backend_reg_get_proc_address|backend_buft_name|backend_alloc_ctx_tensors_from_buft|backend_buffer_free|\
     backend_tensor_set|backend_graph_compute|log_set)";

@@ -117,11 +117,30 @@ fn nvfp4_and_fp8_convert_every_byte() {
 }
 
 #[test]
+fn whole_panels_stay_in_their_operands_and_have_the_bits_of_single_tokens() {
+    let mut random = Rng::with_seed(12);
+    for kind in WeightType::ALL.into_iter().filter(|kind| kind.is_quantized()) {
+        // One thread takes such rows in panels of four groups, and ends with one of one to three.
+        let (rows, columns) = (512 + random.usize(1..48), kind.block().0 * random.usize(1..=600 / kind.block().0));
+        let (weights, input) =
+            (Weights::random(&mut random, kind, rows, columns), random_values(&mut random, 50 * columns));
+        for (isa, edge) in instruction_sets().into_iter().zip([Edge::Start, Edge::End].into_iter().cycle()) {
+            let single: Vec<_> =
+                input.chunks(columns).flat_map(|token| ours_guarded(isa, &weights, token, edge)).collect();
+            for tokens in (3..=21).chain([50]) {
+                let found = ours_guarded(isa, &weights, &input[..tokens * columns], edge);
+                assert!(found == single[..tokens * rows], "{isa:?} {kind:?} {rows}x{columns}, {tokens} tokens");
+            }
+        }
+    }
+}
+
+#[test]
 fn floats_times_many_tokens_stay_in_their_operands_and_have_the_bits_of_small_batches() {
     let mut random = Rng::with_seed(8);
     let kinds = WeightType::ALL.into_iter().filter(|kind| !kind.is_quantized());
-    // With these rows, one thread takes all tokens in one pass, over panels of one, two and three groups.
-    for (kind, rows) in kinds.flat_map(|kind| [137, 261, 409].map(|rows| (kind, rows))) {
+    // With these rows, one thread takes all tokens in one pass, over panels of one, two and four groups.
+    for (kind, rows) in kinds.flat_map(|kind| [137, 261, 530].map(|rows| (kind, rows))) {
         let (columns, tokens) = (kind.block().0 * random.usize(1..1200 / kind.block().0), random.usize(192..230));
         let weights = Weights::random(&mut random, kind, rows, columns);
         let input = random_values(&mut random, tokens * columns);

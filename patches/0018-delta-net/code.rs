@@ -3,13 +3,13 @@
 mod in_place;
 mod snapshots;
 
-use ggml_sys::{GGML_TYPE_F32, ggml_tensor};
-use lf_kernels::attention::Rows;
+use ggml_sys::ggml_tensor;
 use lf_kernels::delta_net::{Convolution, DeltaNet, DeltaRule};
 
 use crate::cpu::{Fusion, Node, Op, Planner, Stage};
 use crate::graph::Tensor;
 use crate::nodes::foreign::require_known;
+use crate::nodes::recurrent::{SHAPE, float_sources, rows_of};
 use crate::{Code, Decline};
 
 pub static CODE: Code = Code {
@@ -22,22 +22,9 @@ pub static CODE: Code = Code {
     ..Code::NONE
 };
 
-const SHAPE: Decline = Decline::because("shape", "the kernel does not cover this layout of the tensors");
 const HEAD_SIZE: Decline = Decline::because("head_size", "it takes head sizes up to 512, in steps of 16");
 const TAPS: Decline =
     Decline::because("convolution", "it takes convolutions of 4 taps, over a multiple of 16 channels");
-
-/// The node's `N` sources, if it has no others, and all have rows of floats.
-fn float_sources<const N: usize>(node: &ggml_tensor, params: usize) -> Result<[&ggml_tensor; N], Decline> {
-    require_known(node, N, params)?;
-    let is_floats =
-        |tensor: &&ggml_tensor| tensor.type_ == GGML_TYPE_F32 && tensor.nb[0] == 4 && !tensor.ne.contains(&0);
-    let sources = std::array::from_fn(|index| node.source(index).filter(is_floats));
-    if sources.iter().any(Option::is_none) || !is_floats(&node) || !node.is_packed(4 * node.size(0)) {
-        return Err(SHAPE);
-    }
-    Ok(sources.map(|source| source.unwrap_or(node)))
-}
 
 fn plan_rule(planner: Planner, node: Node) -> Result<Stage, Decline> {
     let (kernel, rule) = (DeltaNet::new(planner.cpu.isa).ok_or(SHAPE)?, rule_of(node)?);
@@ -46,7 +33,8 @@ fn plan_rule(planner: Planner, node: Node) -> Result<Stage, Decline> {
 }
 
 fn rule_of(node: &ggml_tensor) -> Result<DeltaRule, Decline> {
-    let [queries, keys, values, gates, betas, states] = float_sources(node, 1)?;
+    require_known(node, 6, 1)?;
+    let [queries, keys, values, gates, betas, states] = float_sources(node)?;
     let ([size, heads, tokens, sequences], snapshots) =
         (values.ne.map(|size| size as usize), node.op_params[0] as usize);
     if !DeltaRule::takes_size(size) {
@@ -60,14 +48,12 @@ fn rule_of(node: &ggml_tensor) -> Result<DeltaRule, Decline> {
         && states.count() == size * size * heads * sequences
         && (1..=i32::MAX as usize).contains(&snapshots)
         && node.count() == values.count() + snapshots * states.count();
-    let rows =
-        |tensor: &ggml_tensor| Rows { data: tensor.data.cast(), strides: [tensor.nb[1], tensor.nb[2], tensor.nb[3]] };
     let rule = DeltaRule {
-        queries: rows(queries),
-        keys: rows(keys),
-        values: rows(values),
-        gates: rows(gates),
-        betas: rows(betas),
+        queries: rows_of(queries),
+        keys: rows_of(keys),
+        values: rows_of(values),
+        gates: rows_of(gates),
+        betas: rows_of(betas),
         has_gate_per_column: gates.size(0) == size,
         states: states.data.cast(),
         out: node.data.cast(),
@@ -83,7 +69,8 @@ fn rule_of(node: &ggml_tensor) -> Result<DeltaRule, Decline> {
 }
 
 fn plan_convolution(planner: Planner, node: Node) -> Result<Stage, Decline> {
-    let [input, weights] = float_sources(node, 0)?;
+    require_known(node, 2, 0)?;
+    let [input, weights] = float_sources(node)?;
     let (channels, tokens) = (node.size(0), node.size(1));
     if weights.size(0) != Convolution::TAPS || !channels.is_multiple_of(Convolution::CHANNEL_STEP) {
         return Err(TAPS);

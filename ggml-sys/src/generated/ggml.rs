@@ -61,6 +61,17 @@ pub struct GgmlApi {
     pub ggml_flash_attn_ext_add_sinks: unsafe extern "C" fn(a: *mut ggml_tensor, sinks: *mut ggml_tensor),
     pub ggml_ssm_conv:
         unsafe extern "C" fn(ctx: *mut ggml_context, sx: *mut ggml_tensor, c: *mut ggml_tensor) -> *mut ggml_tensor,
+    pub ggml_ssm_scan: unsafe extern "C" fn(
+        ctx: *mut ggml_context,
+        s: *mut ggml_tensor,
+        x: *mut ggml_tensor,
+        dt: *mut ggml_tensor,
+        A: *mut ggml_tensor,
+        B: *mut ggml_tensor,
+        C: *mut ggml_tensor,
+        ids: *mut ggml_tensor,
+        K: i64,
+    ) -> *mut ggml_tensor,
     pub ggml_gated_delta_net: unsafe extern "C" fn(
         ctx: *mut ggml_context,
         q: *mut ggml_tensor,
@@ -130,6 +141,7 @@ impl GgmlApi {
         let ggml_flash_attn_ext_rows = __library.get(b"ggml_flash_attn_ext_rows\0").map(|sym| *sym)?;
         let ggml_flash_attn_ext_add_sinks = __library.get(b"ggml_flash_attn_ext_add_sinks\0").map(|sym| *sym)?;
         let ggml_ssm_conv = __library.get(b"ggml_ssm_conv\0").map(|sym| *sym)?;
+        let ggml_ssm_scan = __library.get(b"ggml_ssm_scan\0").map(|sym| *sym)?;
         let ggml_gated_delta_net = __library.get(b"ggml_gated_delta_net\0").map(|sym| *sym)?;
         let ggml_build_forward_expand = __library.get(b"ggml_build_forward_expand\0").map(|sym| *sym)?;
         let ggml_new_graph = __library.get(b"ggml_new_graph\0").map(|sym| *sym)?;
@@ -165,6 +177,7 @@ impl GgmlApi {
             ggml_flash_attn_ext_rows,
             ggml_flash_attn_ext_add_sinks,
             ggml_ssm_conv,
+            ggml_ssm_scan,
             ggml_gated_delta_net,
             ggml_build_forward_expand,
             ggml_new_graph,
@@ -282,6 +295,20 @@ impl GgmlApi {
         c: *mut ggml_tensor,
     ) -> *mut ggml_tensor {
         (self.ggml_ssm_conv)(ctx, sx, c)
+    }
+    pub unsafe fn ggml_ssm_scan(
+        &self,
+        ctx: *mut ggml_context,
+        s: *mut ggml_tensor,
+        x: *mut ggml_tensor,
+        dt: *mut ggml_tensor,
+        A: *mut ggml_tensor,
+        B: *mut ggml_tensor,
+        C: *mut ggml_tensor,
+        ids: *mut ggml_tensor,
+        K: i64,
+    ) -> *mut ggml_tensor {
+        (self.ggml_ssm_scan)(ctx, s, x, dt, A, B, C, ids, K)
     }
     pub unsafe fn ggml_gated_delta_net(
         &self,

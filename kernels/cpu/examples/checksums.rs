@@ -7,6 +7,7 @@ use std::hash::{DefaultHasher, Hasher};
 use fastrand::Rng;
 use lf_kernels::attention::{Attention, Cache, CacheType, Order, Problem, Rows, Split};
 use lf_kernels::delta_net::{Convolution, DeltaNet, DeltaRule};
+use lf_kernels::mamba::{Mamba, SelectiveScan};
 use lf_kernels::matmul::{Input, Layout, Matmul, Member, Routing, WeightType};
 use lf_kernels::{Isa, Queue, Team};
 
@@ -137,10 +138,40 @@ fn delta_net(isa: Isa, random: &mut Rng, sum: &mut DefaultHasher) {
     }
 }
 
+fn mamba(isa: Isa, random: &mut Rng, sum: &mut DefaultHasher) {
+    let (size, channels, heads, tokens) = (48, 36, 2, 5);
+    let [x, dt, b, c] = [channels, 1, size, size].map(|length| (floats(random, length * heads * tokens), 4 * length));
+    let (states, by_head) = (floats(random, size * channels * heads), |(data, bytes): &(Vec<f32>, usize)| {
+        rows(data, *bytes, [heads, tokens])
+    });
+    add(sum, 0, (tokens + size) * heads * channels, |out, team| {
+        let scan = SelectiveScan {
+            x: by_head(&x),
+            dt: by_head(&dt),
+            a: [-0.5, -2.0].as_ptr(),
+            b: by_head(&b),
+            c: by_head(&c),
+            states: states.as_ptr(),
+            ids: &0,
+            out,
+            new_states: out.wrapping_add(tokens * heads * channels),
+            snapshots: 1,
+            size,
+            channels,
+            heads,
+            groups: heads,
+            tokens,
+            sequences: 1,
+        };
+        // SAFETY: as above.
+        unsafe { Mamba::new(isa).expect("the CPU has the set").scan(&scan, team) }
+    });
+}
+
 fn main() {
     // No ggml is at hand, and any codebook of small entries shows a difference.
     lf_kernels::learn_codebooks(&|id, block, values| {
-        // As many as a codebook's byte tables have room for.
+        // As many as a codebook's byte tables can hold.
         let is_iq3 = matches!(WeightType::from_id(id), Some(WeightType::IQ3_XXS | WeightType::IQ3_S));
         let magnitudes = if is_iq3 { 8 } else { 4 };
         let mut random =
@@ -160,6 +191,7 @@ fn main() {
             print(format!("attention {kind:?}"), &|random, sum| attention(isa, kind, random, sum));
         }
         print("delta-net".to_owned(), &|random, sum| delta_net(isa, random, sum));
+        print("mamba".to_owned(), &|random, sum| mamba(isa, random, sum));
     }
     // As a machine's only process, it must not end before the serial port has sent all.
     if std::process::id() == 1 {

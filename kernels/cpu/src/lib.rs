@@ -20,7 +20,7 @@ mod vector;
 pub use arena::Arena;
 pub use drivers::queue::Queue;
 pub use drivers::team::Team;
-pub use drivers::{attention, delta_net, matmul};
+pub use drivers::{attention, delta_net, mamba, matmul};
 pub use formats::codebook::Dequantize;
 pub use formats::weights::learn_codebooks;
 pub use isa::Isa;

@@ -3,3 +3,4 @@
 pub mod attention;
 pub mod foreign;
 pub mod matmul;
+pub mod recurrent;

@@ -5,6 +5,7 @@
 
 pub mod attention;
 pub mod delta_net;
+pub mod mamba;
 pub mod matmul;
 pub mod queue;
 pub mod team;

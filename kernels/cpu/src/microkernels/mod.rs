@@ -20,4 +20,5 @@ pub mod prefetcher;
 pub mod quantized;
 pub mod rounding;
 pub mod rows;
+pub mod selective_scan;
 pub mod unpacked;

@@ -100,6 +100,7 @@ impl<S: Simd> weights::Visitor<Kernels> for Filler<S> {
             for_tokens![1, 2]
         };
         let turns = if F::UNPACKS_QUICKLY { 2 } else { 1 };
+        let unpack = if const { S::HAS_MATRIX_PRODUCT } { many::unpack::<S, F> } else { many::unpack::<S::Plain, F> };
         let multiply = if const { S::HAS_32_BIT_RUNS } {
             many::multiply::<S, <F::Scheme as Scheme>::WithLongRuns>
         } else {
@@ -108,7 +109,7 @@ impl<S: Simd> weights::Visitor<Kernels> for Filler<S> {
         Kernels {
             rows: vec![
                 row(1..=turns * few.len(), Method::Packed(few)),
-                row(1..=ANY, Method::Unpacked(many::unpack::<S::Plain, F>, multiply)),
+                row(1..=ANY, Method::Unpacked(unpack, multiply)),
             ],
             pack_rows: Some(packing::pack_rows::<F>),
             pack_interleaved: if const { F::INTERLEAVING.is_some() } {

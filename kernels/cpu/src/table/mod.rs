@@ -17,6 +17,7 @@ use crate::formats::weights::WeightType;
 use crate::isa::Isa;
 use crate::microkernels::attention::{self, Reader};
 use crate::microkernels::delta_rule::{self, DeltaRule};
+use crate::microkernels::selective_scan::{self, SelectiveScan};
 use crate::microkernels::unpacked::Token;
 use crate::microkernels::{floats, rounding};
 use crate::vector::{self, Simd};
@@ -26,6 +27,7 @@ pub struct Table {
     caches: [Reader; CacheType::ALL.len()],
     pub attention: attention::Kernels,
     pub delta_rule: unsafe fn(&DeltaRule, usize, usize),
+    pub selective_scan: unsafe fn(&SelectiveScan, usize, usize),
     pub round_to_bf16: unsafe fn(&[f32], &mut [u16]),
     pub round_to_int8: unsafe fn(&[f32], Rounding, &mut Token),
 }
@@ -62,6 +64,7 @@ impl Table {
             caches: CacheType::ALL.map(CacheType::visit::<_, Filler<S>>),
             attention: attention::Kernels::of::<S>(),
             delta_rule: delta_rule::run_band::<S::Plain>,
+            selective_scan: selective_scan::run_band::<S::Plain>,
             round_to_bf16: floats::round_to_bf16::<S::Plain>,
             round_to_int8: rounding::round::<S::Plain>,
         })

@@ -99,6 +99,8 @@ pub trait Simd {
     /// How many vectors of 16 lanes the registers hold.
     const REGISTERS: usize;
     const FEATURES: Features;
+    /// Whether one instruction multiplies two steps by two tokens, which is twice the work of a dot product.
+    const HAS_MATRIX_PRODUCT: bool = false;
 
     /// Starts a run: each lane's four unsigned codes times the four signed bytes of `inputs`.
     unsafe fn first(codes: Self::Ints, inputs: i32) -> Self::Run;
@@ -122,6 +124,22 @@ pub trait Simd {
     }
     /// Adds the products of each lane's two i16 in `a` with the same two in `b`.
     unsafe fn add_pair_products(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// Brings two steps into the order that [`Self::matrix_product`] reads, if the set has that.
+    #[inline(always)]
+    fn in_matrix_order(steps: [Self::Ints; 2]) -> [Self::Ints; 2] {
+        steps
+    }
+    /// Adds two steps to the runs of two tokens, or starts them. The runs are mixed up until [`Self::separated`].
+    unsafe fn matrix_product(
+        _runs: Option<[Self::Run; 2]>,
+        _steps: [Self::Ints; 2],
+        _inputs: [i64; 2],
+    ) -> [Self::Run; 2] {
+        unreachable!("the set has no matrix product")
+    }
+    fn separated(_runs: [Self::Run; 2]) -> [Self::Run; 2] {
+        unreachable!("the set has no matrix product")
+    }
     /// Stores 32 values that fit i8.
     unsafe fn store_bytes(to: *mut i8, ints: [Self::Ints; 2]);
     /// Stores 16 values that fit i16.

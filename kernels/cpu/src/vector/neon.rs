@@ -207,6 +207,18 @@ unsafe fn usdot(mut sums: Ints4, codes: Ints4, inputs: Ints4) -> Ints4 {
     sums
 }
 
+/// Adds the dot products of two rows of eight unsigned codes with two of signed inputs: the first row's, then the second's.
+#[inline]
+#[target_feature(enable = "i8mm")]
+unsafe fn usmmla(mut sums: Ints4, codes: Ints4, inputs: Ints4) -> Ints4 {
+    asm!(
+        "usmmla {0:v}.4s, {1:v}.16b, {2:v}.16b",
+        inout(vreg) sums.0, in(vreg) codes.0, in(vreg) inputs.0,
+        options(pure, nomem, nostack),
+    );
+    sums
+}
+
 /// Without i8mm, NEON multiplies signed by signed, so the codes are taken less 128, and `excess` keeps what that adds.
 #[derive(Clone, Copy)]
 pub struct Run {
@@ -240,6 +252,18 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
     const HAS_32_BIT_RUNS: bool = true;
     const REGISTERS: usize = 8;
     const FEATURES: Features = if I8MM { Features::I8mm } else { Features::Dotprod };
+    const HAS_MATRIX_PRODUCT: bool = I8MM;
+
+    methods! {
+        // Of each four rows, the first vector gets both steps of two, and the second those of the other two.
+        fn in_matrix_order([a, b]: [Self::Ints; 2]) -> [Self::Ints; 2] {
+            [quarters!(a, b => Ints4(vzip1q_u32(a.0, b.0))), quarters!(a, b => Ints4(vzip2q_u32(a.0, b.0)))]
+        }
+        fn separated([Run { sums: a, excess }, Run { sums: b, .. }]: [Run; 2]) -> [Run; 2] {
+            let sums = [quarters!(a, b => Ints4(vuzp1q_u32(a.0, b.0))), quarters!(a, b => Ints4(vuzp2q_u32(a.0, b.0)))];
+            each!(token in [0, 1] => Run { sums: sums[token], excess })
+        }
+    }
 
     unsafe_methods! {
         fn first(codes: Self::Ints, inputs: i32) -> Run {
@@ -252,6 +276,13 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
             }
             let sums = quarters!(sums, codes => sdot(sums, codes.xor_lanes(minus_128), inputs));
             Run { sums, excess: sdot(excess, minus_128, inputs) }
+        }
+        fn matrix_product(runs: Option<[Run; 2]>, steps: [Self::Ints; 2], inputs: [i64; 2]) -> [Run; 2] {
+            let inputs = Ints4(vreinterpretq_u32_s64(vld1q_s64(inputs.as_ptr())));
+            each!(half in [0, 1] => {
+                let (sums, codes): (Self::Ints, _) = (runs.map_or(Ints::splat(0), |runs| runs[half].sums), steps[half]);
+                Run { sums: quarters!(sums, codes => usmmla(sums, codes, inputs)), excess: Ints::splat(0) }
+            })
         }
         fn add_run(sums: Self::Ints, run: Run) -> Self::Ints { sums.plus(run.total()) }
         fn add_scaled(sums: Self::Ints, run: Run, scales: Self::Ints) -> Self::Ints {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::plan::{Item, Limits};
+use super::schedule::{Item, Limits};
 use crate::microkernels::attention::lookahead::{Lookahead, Place};
 
 /// The bytes of each cell that are prefetched together. Memory serves longer runs faster, but the rows of two such bands

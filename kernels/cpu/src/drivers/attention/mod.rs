@@ -7,17 +7,17 @@
 //! ```
 //!
 //! Tiles and ranges lie at fixed positions, wherever the cells are (`order`), and a hidden cell adds an exact zero.
-//! Threads may share a row's ranges or not (`plan`), and the merges are the same. So a row's bits depend only on its
+//! Threads may share a row's ranges or not (`schedule`), and the merges are the same. So a row's bits depend only on its
 //! query and on the cells that it sees. `walk` sends each tile through the microkernels.
 //! The heads of a GQA group, a block of tokens, and clients with a common prefix share each tile.
 
 mod ahead;
 mod order;
-mod plan;
+mod schedule;
 mod walk;
 
 pub use self::order::Order;
-pub use self::plan::Split;
+pub use self::schedule::Split;
 use super::team::Team;
 pub use crate::formats::caches::{CacheType, MAX_HEAD_SIZE};
 use crate::isa::Isa;
@@ -33,7 +33,7 @@ impl Attention {
     }
 
     pub fn work_size(self, problem: &Problem, split: Split, threads: usize) -> usize {
-        walk::work_size(self.0, &plan::Limits::new(problem, split, threads))
+        walk::work_size(self.0, &schedule::Limits::new(problem, split, threads))
     }
 
     /// # Safety
@@ -41,7 +41,7 @@ impl Attention {
     /// The pointers cover their shapes, no count is 0, each cache takes its head size, the KV heads and KV
     /// sequences divide the heads and sequences, and `order` was made for this problem's mask and `kv_rows`.
     pub unsafe fn run(self, problem: &Problem, order: &Order, split: Split, team: &Team<'_>) {
-        let plan = plan::Plan::new(plan::Limits::new(problem, split, team.size), order);
-        walk::run(self.0, &plan, team);
+        let schedule = schedule::Schedule::new(schedule::Limits::new(problem, split, team.size), order);
+        walk::run(self.0, &schedule, team);
     }
 }

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::ahead::{band_heads, look_ahead};
-use super::plan::{Item, Limits, Plan};
+use super::schedule::{Item, Limits, Schedule};
 use crate::arena::Arena;
 use crate::drivers::team::Team;
 use crate::microkernels::attention::lookahead::Lookahead;
@@ -54,16 +54,16 @@ pub fn work_size(table: &'static Table, limits: &Limits<'_>) -> usize {
     Arena::measure(|arena| Work::new(arena, table, limits, 0))
 }
 
-pub unsafe fn run(table: &'static Table, plan: &Plan<'_>, team: &Team<'_>) {
-    let (limits, problem) = (&plan.limits, plan.limits.problem);
+pub unsafe fn run(table: &'static Table, schedule: &Schedule<'_>, team: &Team<'_>) {
+    let (limits, problem) = (&schedule.limits, schedule.limits.problem);
     let Work { partials, mut scratch } = Work::new(&mut Arena::new(team.work), table, limits, team.index);
     let size = problem.v.head_size;
     let partial = |row: usize, range: usize| State::at(partials, row * limits.ranges + range, size);
     let (absorb, finish) = (table.attention.absorb, table.attention.finish);
-    let (items, mut prepared) = (plan.items(), None);
-    for index in team.items(items, plan.stealing()) {
+    let (items, mut prepared) = (schedule.items(), None);
+    for index in team.items(items, schedule.stealing()) {
         // A thread most often goes on with the next item.
-        let (item, next) = (plan.item(index), (index + 1 < items).then(|| plan.item(index + 1)));
+        let (item, next) = (schedule.item(index), (index + 1 < items).then(|| schedule.item(index + 1)));
         // Items that differ only in their range have the same queries.
         let queries = Some((item.tokens.as_ptr_range(), item.heads.clone()));
         if prepared != queries {
@@ -72,7 +72,7 @@ pub unsafe fn run(table: &'static Table, plan: &Plan<'_>, team: &Team<'_>) {
         }
         let count = item.tokens.len() * item.heads.len();
         let outputs = rows_of(limits, &item).map(|(token, head)| limits.output_row(&item.tokens[token], head));
-        if plan.shares_ranges {
+        if schedule.shares_ranges {
             for (slot, output) in outputs.enumerate() {
                 let row = &mut *scratch.rows.add(slot);
                 row.state = partial(output, item.ranges.start);
@@ -90,10 +90,10 @@ pub unsafe fn run(table: &'static Table, plan: &Plan<'_>, team: &Team<'_>) {
         }
         outputs.enumerate().for_each(|(slot, output)| finish(problem, total(slot), output, &scratch.tiles));
     }
-    if plan.shares_ranges {
+    if schedule.shares_ranges {
         (team.barrier)();
         let total = State::at(scratch.totals, 0, size);
-        for run in &plan.order.runs {
+        for run in &schedule.order.runs {
             for row in team.share(run.tokens.len() * problem.heads) {
                 let output = limits.output_row(&run.tokens[row / problem.heads], row % problem.heads);
                 total.reset(size);

@@ -12,8 +12,10 @@ use crate::microkernels::panel::PANEL_GROUPS;
 /// With this many items each, threads of unequal speed still end together.
 const ITEMS_PER_THREAD: usize = 8;
 
-/// From this many tokens on, unpacking is a small part of a panel's work.
-const LONG_PASS: usize = 64;
+/// From this many tokens on, unpacking or transposing the weights is a small part of a panel's work.
+fn long_pass(member: &Member) -> usize {
+    if member.kind.is_quantized() { 64 } else { 256 }
+}
 
 fn parts(members: &[Member], rows: usize) -> usize {
     members.iter().map(|member| member.rows.div_ceil(rows)).sum()
@@ -22,7 +24,7 @@ fn parts(members: &[Member], rows: usize) -> usize {
 /// A narrow matrix has too few rows to share, so its tokens are shared too. Whole panels are faster than long passes.
 pub fn longest_pass(members: &[Member], input: &Input, threads: usize) -> usize {
     let for_items_of = |groups| input.products() * parts(members, groups * GROUP_ROWS) / (ITEMS_PER_THREAD * threads);
-    let even = for_items_of(PANEL_GROUPS).max(for_items_of(1).min(LONG_PASS));
+    let even = for_items_of(PANEL_GROUPS).max(for_items_of(1).min(long_pass(&members[0])));
     even.next_multiple_of(FEWEST_IN_PASS).clamp(FEWEST_IN_PASS, MOST_IN_PASS)
 }
 

@@ -20,6 +20,7 @@ pub const fn unpacking_prefetches(block: (usize, usize)) -> usize {
 /// Neighbouring groups.
 impl<V: Ints> Codes<V> for *const Unpacked {
     const PERIOD: usize = 1;
+    const IS_UNPACKED: bool = true;
 
     #[inline(always)]
     unsafe fn at_span(self, group: usize, index: usize) -> impl Span<V> {
@@ -43,7 +44,7 @@ pub unsafe fn unpack<S: Simd, F: Format>(strip: Strip<'_>, to: *mut Unpacked, pr
             unrolled!(offset in 0..F::PERIOD => {
                 ahead.advance(const { unpacking_prefetches(F::BLOCK) });
                 let index = turn * F::PERIOD + offset;
-                store_span::<S::Ints>(codes.at_span(0, index), to.cast::<Slot>().add(SPAN_STEPS * index));
+                store_span::<S>(codes.at_span(0, index), to.cast::<Slot>().add(SPAN_STEPS * index));
             });
         }
         *prefetcher = ahead;
@@ -51,9 +52,9 @@ pub unsafe fn unpack<S: Simd, F: Format>(strip: Strip<'_>, to: *mut Unpacked, pr
 }
 
 #[inline(always)]
-unsafe fn store_span<V: Ints>(span: impl Span<V>, to: *mut Slot) {
+unsafe fn store_span<S: Simd>(span: impl Span<S::Ints>, to: *mut Slot) {
     unrolled!(pair in 0..4 => {
-        let [first, second] = span.pair_of_steps(pair);
+        let [first, second] = S::in_matrix_order(span.pair_of_steps(pair));
         first.store(to.add(2 * pair).cast());
         second.store(to.add(2 * pair + 1).cast());
     });
@@ -72,6 +73,8 @@ pub unsafe fn multiply<S: Simd, C: Scheme>(slab: &Slab<'_, Unpacked>, prefetcher
     for group in done..groups {
         if const { S::REGISTERS > 16 } {
             outlined!(S, all_tokens::<S, C, 1, 6, 4>(slab, group, prefetcher));
+        } else if const { S::HAS_MATRIX_PRODUCT } {
+            outlined!(S, all_tokens::<S, C, 1, 4, 2>(slab, group, prefetcher));
         } else {
             outlined!(S, all_tokens::<S, C, 1, 4, 3>(slab, group, prefetcher));
         }

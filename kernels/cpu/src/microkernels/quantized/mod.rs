@@ -15,11 +15,13 @@ use std::mem::MaybeUninit;
 use super::unpacked::{Token, Totals};
 use crate::formats::block::{Scales, Slot};
 use crate::formats::format::{SPAN_COLUMNS, SPAN_STEPS, SUPERBLOCK_SPANS, Scheme};
-use crate::vector::{Floats, Ints, Simd, unrolled};
+use crate::vector::{Floats, Ints, Simd, each, unrolled};
 
 /// Where a superblock's codes come from.
 trait Codes<V>: Copy {
     const PERIOD: usize;
+    /// Whether pairs of steps are [in matrix order](Simd::in_matrix_order).
+    const IS_UNPACKED: bool = false;
 
     unsafe fn at_span(self, group: usize, index: usize) -> impl Span<V>;
 }
@@ -71,7 +73,7 @@ impl<S: Simd, C: Scheme, const G: usize, const T: usize> Sums<'_, S, C, G, T> {
     const RUN: usize = if S::HAS_32_BIT_RUNS { C::STEPS } else { C::RUN };
 
     #[inline(always)]
-    unsafe fn add_span(&mut self, codes: impl Codes<S::Ints>, span: usize) {
+    unsafe fn add_span<W: Codes<S::Ints>>(&mut self, codes: W, span: usize) {
         let mut runs = [[MaybeUninit::uninit(); G]; T];
         let mut spans = [codes.at_span(0, span); G];
         for group in 1..G {
@@ -82,9 +84,38 @@ impl<S: Simd, C: Scheme, const G: usize, const T: usize> Sums<'_, S, C, G, T> {
             for group in 1..G {
                 steps[group] = spans[group].pair_of_steps(pair);
             }
-            self.add_step::<{ 2 * pair }>(&steps, span, &mut runs);
-            self.add_step::<{ 2 * pair + 1 }>(&steps, span, &mut runs);
+            if const { S::HAS_MATRIX_PRODUCT && W::IS_UNPACKED } {
+                self.add_two_steps::<{ 2 * pair + 1 }>(&steps, span, &mut runs);
+            } else {
+                self.add_step::<{ 2 * pair }>(&steps, span, &mut runs);
+                self.add_step::<{ 2 * pair + 1 }>(&steps, span, &mut runs);
+            }
         });
+    }
+
+    /// `STEP` is the second of them, and `T` is even.
+    #[inline(always)]
+    unsafe fn add_two_steps<const STEP: usize>(
+        &mut self,
+        codes: &[[S::Ints; 2]; G],
+        span: usize,
+        runs: &mut Runs<S, G, T>,
+    ) {
+        let (is_first, is_last) = (STEP % Self::RUN == 1, (STEP + 1).is_multiple_of(Self::RUN));
+        for first in (0..T / 2).map(|pair| 2 * pair) {
+            let inputs =
+                each!(at in [0, 1] => Token::word(self.tokens[first + at], SPAN_COLUMNS * span + 4 * (STEP - 1)));
+            for group in 0..G {
+                let earlier =
+                    if is_first { None } else { Some(each!(at in [0, 1] => runs[first + at][group].assume_init())) };
+                let mixed = S::matrix_product(earlier, codes[group], inputs);
+                [runs[first][group], runs[first + 1][group]] =
+                    if is_last { S::separated(mixed) } else { mixed }.map(MaybeUninit::new);
+            }
+        }
+        if is_last {
+            self.end_runs::<STEP>(span * (SPAN_STEPS / C::STEPS) + STEP / C::STEPS, runs);
+        }
     }
 
     /// `codes` has each group's pair of steps.

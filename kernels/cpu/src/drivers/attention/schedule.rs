@@ -61,7 +61,7 @@ impl<'a> Limits<'a> {
     }
 }
 
-pub struct Plan<'a> {
+pub struct Schedule<'a> {
     pub limits: Limits<'a>,
     pub order: &'a Order,
     /// Whether an item takes one range, and leaves its result to be merged later.
@@ -78,7 +78,7 @@ pub struct Item<'a> {
     pub ranges: Range<usize>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> Schedule<'a> {
     pub fn new(limits: Limits<'a>, order: &'a Order) -> Self {
         let (problem, group, wanted) = (limits.problem, limits.group, ITEMS_PER_THREAD * limits.threads);
         let fits = order.runs.iter().all(|run| run.ranges.len() <= limits.ranges);
@@ -181,13 +181,13 @@ mod tests {
     fn busy(tokens: usize, columns: usize, split: Split, threads: usize) -> f64 {
         let problem = problem(tokens, columns);
         let order = Order::by_columns(&problem);
-        let plan = Plan::new(Limits::new(&problem, split, threads), &order);
+        let schedule = Schedule::new(Limits::new(&problem, split, threads), &order);
         let cost = |item: Item<'_>| {
             item.heads.len() * item.tokens.len() * item.run.ranges[item.ranges].iter().map(Range::len).sum::<usize>()
         };
-        let costs: Vec<usize> = (0..plan.items()).map(|index| cost(plan.item(index))).collect();
+        let costs: Vec<usize> = (0..schedule.items()).map(|index| cost(schedule.item(index))).collect();
         assert_eq!(costs.iter().sum::<usize>(), 32 * tokens * columns / TILE);
-        busy_share(&costs, threads, plan.stealing())
+        busy_share(&costs, threads, schedule.stealing())
     }
 
     #[test]
@@ -202,10 +202,11 @@ mod tests {
         // SAFETY: there is no mask, and `kv_rows` was made for this shape.
         let order = unsafe { Order::by_positions(&problem, &positions, &[0, 1, 2, 3]) };
         for threads in [2, 8, 32] {
-            let plan = Plan::new(Limits::new(&problem, Split::Columns, threads), &order);
+            let schedule = Schedule::new(Limits::new(&problem, Split::Columns, threads), &order);
             let tiles = |item: &Item<'_>| item.run.ranges[item.ranges.clone()].iter().map(Range::len).sum::<usize>();
-            let reads =
-                (0..plan.items()).map(|index| plan.item(index)).map(|item| tiles(&item) * item.heads.len().div_ceil(8));
+            let reads = (0..schedule.items())
+                .map(|index| schedule.item(index))
+                .map(|item| tiles(&item) * item.heads.len().div_ceil(8));
             assert_eq!(reads.sum::<usize>(), 4 * (PREFIX / TILE + 4), "{threads} threads");
         }
     }

@@ -120,6 +120,7 @@ pub trait Floats: Copy {
     methods! {
         /// `value` in each lane.
         fn constant(self, value: f32) -> Self { Self::splat(value) }
+        fn negated(self) -> Self { self.bits().xor(1 << 31).bits_as_floats() }
         fn scaled(self, factor: f32) -> Self { self.times(self.constant(factor)) }
         /// Keeps later loads after this value, where an early one would cost a register that there is not.
         fn pinned(self) -> Self { self }

@@ -15,6 +15,7 @@ use crate::microkernels::quantized::few::{Products, Strip, lines_of_span};
 use crate::microkernels::quantized::many::unpacking_prefetches;
 use crate::microkernels::unpacked::{Totals, Unpacked};
 use crate::table::{Method, MultiplyPacked, MultiplySlab, Pack, Unpack};
+use crate::vector::{Baseline, outlined};
 
 /// One thread's own.
 pub struct Scratch {
@@ -35,10 +36,12 @@ impl Scratch {
 }
 
 /// The most rows of a panel. Few tokens stay in the cache anyway, so they take one group, whose weights come in one stream.
+/// Up to 64 tokens the weights' way from memory still counts, and a smaller panel has a smaller one to prefetch.
 pub fn most_rows(method: Method, tokens: usize) -> usize {
     match method {
         Method::Packed(_) => GROUP_ROWS,
         Method::Whole(_) if tokens <= 32 => GROUP_ROWS,
+        Method::Unpacked(..) if tokens <= 64 => 2 * GROUP_ROWS,
         _ => PANEL_GROUPS * GROUP_ROWS,
     }
 }
@@ -55,7 +58,7 @@ pub unsafe fn multiply(method: Method, pack: Option<Pack>, member: &Member, pane
                 multiply(&slab, &mut prefetcher);
             }
         }
-        Method::Packed(multiply) => groups().multiply_packed(multiply),
+        Method::Packed(multiply) => outlined!(Baseline, groups().multiply_packed(multiply)),
         Method::Unpacked(unpack, multiply) => groups().multiply_unpacked(unpack, multiply),
     }
 }
@@ -115,6 +118,7 @@ impl Groups<'_> {
         Strip { start: self.scratch.packed.cast(), spans, codebook }
     }
 
+    #[inline(always)]
     unsafe fn multiply_packed(&self, by_tokens: &[MultiplyPacked]) {
         let (panel, totals, count) = (self.panel, self.scratch.totals, self.panel.input_rows.len());
         let turns = count.div_ceil(by_tokens.len());

@@ -103,10 +103,11 @@ pub struct Products<'a> {
 /// For exactly `T` picks, and a strip of any length.
 pub unsafe fn multiply<S: Simd, F: Format, const T: usize>(
     strip: Strip<'_>,
-    &Products { tokens, stride, picks, totals }: &Products<'_>,
+    products: &Products<'_>,
     prefetcher: &mut Prefetcher,
 ) {
     outlined!(S, {
+        let Products { tokens, stride, picks, totals } = *products;
         let (mut tokens, mut ahead, mut scales) = ([tokens; T], *prefetcher, Scales::unset());
         for token in 0..T {
             tokens[token] = tokens[token].add(*picks.get_unchecked(token) as usize);

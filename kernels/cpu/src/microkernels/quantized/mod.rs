@@ -50,9 +50,7 @@ unsafe fn multiply_superblock<S: Simd, C: Scheme, W: Codes<S::Ints>, const G: us
         });
     }
     if const { C::HAS_INTEGER_SCALES } {
-        unrolled!(token in 0..T => {
-            unrolled!(group in 0..G => { state.add_to_totals(token, group) });
-        });
+        state.add_to_totals();
     }
 }
 
@@ -75,14 +73,14 @@ impl<S: Simd, C: Scheme, const G: usize, const T: usize> Sums<'_, S, C, G, T> {
     #[inline(always)]
     unsafe fn add_span<W: Codes<S::Ints>>(&mut self, codes: W, span: usize) {
         let mut runs = [[MaybeUninit::uninit(); G]; T];
-        let mut spans = [codes.at_span(0, span); G];
-        for group in 1..G {
-            spans[group] = codes.at_span(group, span);
-        }
+        // A loop over the groups would hide the span's number from the compiler, which folds it into shifts and offsets.
+        const { assert!(G <= 2) };
+        let first = codes.at_span(0, span);
+        let second = if const { G > 1 } { codes.at_span(1, span) } else { first };
         unrolled!(pair in 0..4 => {
-            let mut steps = [spans[0].pair_of_steps(pair); G];
-            for group in 1..G {
-                steps[group] = spans[group].pair_of_steps(pair);
+            let mut steps = [first.pair_of_steps(pair); G];
+            if const { G > 1 } {
+                steps[G - 1] = second.pair_of_steps(pair);
             }
             if const { S::HAS_MATRIX_PRODUCT && W::IS_UNPACKED } {
                 self.add_two_steps::<{ 2 * pair + 1 }>(&steps, span, &mut runs);
@@ -161,9 +159,17 @@ impl<S: Simd, C: Scheme, const G: usize, const T: usize> Sums<'_, S, C, G, T> {
     }
 
     #[inline(always)]
-    unsafe fn add_to_totals(&mut self, token: usize, group: usize) {
-        let totals = &raw mut self.totals[token][group];
-        add_superblock::<S, C>(self.scales[group], self.tokens[token], self.sums[token][group], totals);
+    unsafe fn add_to_totals(&mut self) {
+        // With no store in between, the scales are loaded once for all tokens.
+        let mut held = *self.totals;
+        unrolled!(token in 0..T => {
+            unrolled!(group in 0..G => {
+                let (sums, totals) = (self.sums.get_unchecked(token), held.get_unchecked_mut(token));
+                let (scales, inputs) = (self.scales.get_unchecked(group), *self.tokens.get_unchecked(token));
+                add_superblock::<S, C>(scales, inputs, *sums.get_unchecked(group), totals.get_unchecked_mut(group));
+            });
+        });
+        *self.totals = held;
     }
 }
 
@@ -208,10 +214,12 @@ pub unsafe fn add_superblock<S: Simd, C: Scheme>(
         mins = S::add_pairs(mins, scales.mins[pair].get(), Token::word(token, input_sums + 4 * pair));
     }
     let scale = (*token).scales[0];
-    accumulate(totals, if C::HAS_MINS { sums } else { mins }, &scales.factors[0], scale);
-    if const { C::HAS_MINS } {
-        accumulate(totals, mins, &scales.factors[1], -scale);
+    if const { !C::HAS_MINS } {
+        return accumulate(totals, mins, &scales.factors[0], scale);
     }
+    let [of_sums, of_mins] = each!(at in [0, 1] => scales.factors[at].get::<S::Ints>().bits_as_floats());
+    let product = sums.to_floats().mul_add(of_sums, mins.to_floats().times(of_mins).negated());
+    product.mul_add(product.constant(scale), Floats::load(totals.cast())).store(totals.cast());
 }
 
 /// `totals += sums * (factors * scale)`, with a rounding for the inner product and one for the rest.

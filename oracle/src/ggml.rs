@@ -71,7 +71,7 @@ impl Ggml {
         if kind == GGML_TYPE_F32 {
             return bytes.as_chunks().0.iter().map(|four| f32::from_le_bytes(*four)).collect();
         }
-        // SAFETY: the output has room for every block.
+        // SAFETY: the output has space for every block.
         unsafe {
             let traits = *self.api.ggml_get_type_traits(kind);
             let mut values = vec![0.0; bytes.len() / traits.type_size * traits.blck_size as usize];

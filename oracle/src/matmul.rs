@@ -107,12 +107,21 @@ pub fn ours_routed(isa: Isa, group: &[&Weights], input: &Input, threads: usize, 
 
 /// Our kernel's product, with that edge of the weights, the input and the output against a guard page.
 pub fn ours_guarded(isa: Isa, weights: &Weights, input: &[f32], edge: Edge) -> Vec<f32> {
+    guarded(isa, weights, input, edge, false)
+}
+
+/// The same for an encoder, whose F16 weights are multiplied in 16-bit integers.
+pub fn ours_rounded(isa: Isa, weights: &Weights, input: &[f32], edge: Edge) -> Vec<f32> {
+    guarded(isa, weights, input, edge, true)
+}
+
+fn guarded(isa: Isa, weights: &Weights, input: &[f32], edge: Edge, may_round: bool) -> Vec<f32> {
     Ggml::stock();
     let Weights { kind, layout, rows, columns, .. } = *weights;
     let (bytes, values) = (Guarded::new(&weights.bytes, edge), Guarded::new(input, edge));
     let mut out = Guarded::new(&vec![f32::NAN; rows * input.len() / columns], edge);
     let member = Member { weights: bytes.as_ptr(), kind, layout, rows, out: out.as_mut_ptr() };
-    let input = Input::dense(values.as_ptr(), columns, values.len() / columns);
+    let input = Input { may_round, ..Input::dense(values.as_ptr(), columns, values.len() / columns) };
     let kernel = Matmul::new(isa).expect("this CPU has the instructions");
     // SAFETY: the buffers were made for these shapes.
     run_team(1, kernel.work_size(kind, &input, 1), 1, |team| unsafe { kernel.run(&[member], &input, None, team) });

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use lf_kernels::Team;
 use lf_kernels::matmul::{Input, Matmul, Member, Routing, WeightType};
 use lf_oracle::attention::relative_error;
-use lf_oracle::matmul::{Weights, ours, ours_guarded, ours_routed, random_values, reference, type_id};
+use lf_oracle::matmul::{Weights, ours, ours_guarded, ours_rounded, ours_routed, random_values, reference, type_id};
 use lf_oracle::{Edge, Ggml, instruction_sets, run_team};
 
 const TYPES: usize = WeightType::ALL.len();
@@ -232,6 +232,39 @@ fn real_valued_inputs_round_about_as_finely_as_in_the_base() {
         let allowed = if kind.shares_input(WeightType::Q8_0) { 2.0 } else { 1.05 };
         // With F32 weights neither rounds the input, and what is left is the order of the sums.
         assert!(found < (allowed * stock).max(1e-12), "{kind:?}: {found:e} against {stock:e}");
+    }
+}
+
+#[test]
+fn f16_weights_in_integers_are_as_accurate_as_an_input_in_f16_and_depend_on_nothing_else() {
+    let mut random = Rng::with_seed(13);
+    for round in 0..24 {
+        let (rows, tokens) = (random.usize(20..600), random.usize(16..110));
+        let columns = 16 * [2, 3, 4, 5, 33, random.usize(2..90)][round % 6];
+        let (weights, mut input) = (
+            Weights::random(&mut random, WeightType::F16, rows, columns),
+            random_values(&mut random, tokens * columns),
+        );
+        // Real activations have a few channels that are far larger than the rest.
+        input.iter_mut().skip(5).step_by(columns).for_each(|value| *value *= [1.0, 100.0][round / 12]);
+        let wanted: Vec<f64> = exact(&weights, &input).iter().map(|(sum, _)| *sum).collect();
+        let in_f16 = Ggml::stock().quantize(ggml_sys::GGML_TYPE_F16, &input, columns);
+        let from_f16 = exact(&weights, &Ggml::stock().dequantize(ggml_sys::GGML_TYPE_F16, &in_f16));
+        let of_f16 = relative_error(&from_f16.iter().map(|(sum, _)| *sum as f32).collect::<Vec<_>>(), &wanted);
+        let found = ours_rounded(instruction_sets()[0], &weights, &input, Edge::End);
+        let error = relative_error(&found, &wanted);
+        // This is 0029's budget, since a KLD grows as the squared error does.
+        assert!(error <= 1.5 * of_f16, "{rows}x{columns}: {error:e} against {of_f16:e}");
+        assert!(found != ours_guarded(instruction_sets()[0], &weights, &input, Edge::End), "it was not rounded");
+        for isa in instruction_sets() {
+            let batches = input.chunks(random.usize(1..tokens) * columns);
+            assert!(
+                batches.flat_map(|batch| ours_rounded(isa, &weights, batch, Edge::Start)).eq(found.iter().copied())
+            );
+        }
+        input[columns - 1] = f32::NAN;
+        let found = ours_rounded(instruction_sets()[0], &weights, &input, Edge::End);
+        assert!(found.iter().enumerate().all(|(at, value)| value.is_nan() == (at < rows)));
     }
 }
 

@@ -48,7 +48,7 @@ impl Sum {
     }
 }
 
-pub fn plan(Planner { cpu, threads }: Planner, nodes: &[Node]) -> Option<Stage> {
+pub fn plan(Planner { cpu, threads, .. }: Planner, nodes: &[Node]) -> Option<Stage> {
     let sum = Sum::find(cpu, nodes)?;
     let work_size = (1..=threads).map(|team| Arena::measure(|arena| factors(arena, &sum, 0, team))).max()?;
     // SAFETY: `find` checked the shapes, and every thread runs the stage.

@@ -93,13 +93,13 @@ impl Parts<'_> {
     }
 }
 
-pub fn plan(planner @ Planner { cpu, threads }: Planner, nodes: &[Node]) -> Option<Stage> {
+pub fn plan(planner @ Planner { cpu, threads, .. }: Planner, nodes: &[Node]) -> Option<Stage> {
     let (prologue, rest) = nodes.split_at(norm_length(cpu, nodes));
     // Another patch's norm has other bits than stock's, and must have them in every batch.
     if !prologue.is_empty() && is_wanted_by_another(planner, &STATE, nodes) {
         return None;
     }
-    let group = Group::find(cpu, rest).filter(|group| prologue.is_empty() || group.has_small_input())?;
+    let group = Group::find(planner, rest).filter(|group| prologue.is_empty() || group.has_small_input())?;
     let (matmuls, rest) = rest.split_at(group.nodes());
     let tokens =
         if matmuls[0].source(2).is_some() { matmuls[0].size(2) } else { matmuls[0].count() / matmuls[0].size(0) };

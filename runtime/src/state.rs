@@ -42,6 +42,8 @@ pub struct Code {
     pub cpu_attention: Option<cpu::rules::AttentionRule>,
     /// Whether attention may round a cache of floats to integers.
     pub cpu_rounds_cache: Option<fn() -> bool>,
+    /// Whether a graph is an encoder's, for a patch that wants those multiplied in 16-bit integers.
+    pub cpu_is_encoder: Option<fn(cpu::Cpu, &[cpu::Node]) -> bool>,
     pub cpu_matmul: Option<cpu::rules::MatmulRules>,
     /// For `MUL_MAT_ID`.
     pub cpu_experts: Option<cpu::rules::MatmulRules>,
@@ -58,6 +60,7 @@ impl Code {
         advise: |_| None,
         cpu_attention: None,
         cpu_rounds_cache: None,
+        cpu_is_encoder: None,
         cpu_matmul: None,
         cpu_experts: None,
         cpu_supply: None,

@@ -35,10 +35,13 @@ fn add(sum: &mut DefaultHasher, work_size: usize, count: usize, kernel: impl FnO
 fn matmul(isa: Isa, kind: WeightType, random: &mut Rng, sum: &mut DefaultHasher) {
     let kernel = Matmul::new(isa).expect("the CPU has the set");
     for (tokens, experts) in [(1, 1), (2, 1), (random.usize(3..12), 1), (random.usize(33..40), 1), (13, 3)] {
-        let (rows, columns) = (random.usize(1..60), kind.block().0 * random.usize(1..=512 / kind.block().0));
+        // F16 is rounded to integers only in steps of 16 columns.
+        let may_round = tokens % 2 == 1;
+        let step = kind.block().0.max(if may_round { 16 } else { 1 });
+        let (rows, columns) = (random.usize(1..60), step * random.usize(1..=512 / step));
         let (bytes, values) = (weights(random, kind, experts * rows * columns), floats(random, tokens * columns));
         let ids: Vec<i32> = (0..2 * tokens).map(|_| random.i32(0..experts as i32)).collect();
-        let mut input = Input::dense(values.as_ptr(), columns, tokens);
+        let mut input = Input { may_round, ..Input::dense(values.as_ptr(), columns, tokens) };
         if experts > 1 {
             (input.counts, input.strides) = ([1, tokens, 1], [0, 4 * columns, 0]);
             input.routing = Routing::Experts { ids: ids.as_ptr(), stride: 8, used: 2, experts };

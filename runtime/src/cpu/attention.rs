@@ -35,7 +35,7 @@ pub(super) fn lacks_positions(cpu: Cpu, node: &ggml_tensor) -> bool {
             .any(|input| !crate::graph::is_leaf(input))
 }
 
-pub(super) fn plan(Planner { cpu, threads }: Planner, node: Node) -> Result<Stage, Vec<Count>> {
+pub(super) fn plan(Planner { cpu, threads, is_encoder }: Planner, node: Node) -> Result<Stage, Vec<Count>> {
     // Hidden cells count too, since only the mask's values tell them apart.
     let work = node
         .source(0)
@@ -43,6 +43,9 @@ pub(super) fn plan(Planner { cpu, threads }: Planner, node: Node) -> Result<Stag
         .map_or(0, |(q, call)| (q.size(0) + node.size(0)) * node.size(1) * node.size(2) * node.size(3) * call.columns);
     first_to_take(patches(|code| code.cpu_attention), work as u64, |rule| {
         let ((kernel, problem, split), by_columns) = (prepare(cpu, rule, node)?, OnceCell::new());
+        // Decode must round as prefill does, and one query row for each KV head would not repay that.
+        let problem =
+            Problem { may_round: problem.may_round && (is_encoder || problem.heads > problem.kv_heads), ..problem };
         // The order compares the clients' cells, so those must be known before the graph starts.
         let knows_cells = node.source(KV_ROWS).is_none_or(crate::graph::is_leaf);
         // SAFETY: a mask gets its positions as it is filled, which is before its graph starts.

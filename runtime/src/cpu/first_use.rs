@@ -101,7 +101,7 @@ impl Sample {
 
         let mut floats = vec![0.0; DISTINCT_ROWS * COLUMNS];
         for (block, floats) in weights.chunks(kind.block().1).zip(floats.chunks_mut(kind.block().0)) {
-            // SAFETY: there is room for a block of this type.
+            // SAFETY: there is space for a block of this type.
             unsafe { (cpu.host.dequantize)(kind.id(), block.as_ptr(), block.len(), floats.as_mut_ptr()) };
         }
         let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| f64::from(*a) * f64::from(*b)).sum::<f64>();

@@ -106,18 +106,25 @@ pub struct Group {
 }
 
 impl Group {
-    fn new(kernel: Matmul, nodes: &[Node], mut members: Vec<Member>, input: Input, counts: Vec<Count>) -> Self {
+    fn new(
+        planner: Planner,
+        kernel: Matmul,
+        nodes: &[Node],
+        mut members: Vec<Member>,
+        input: Input,
+        counts: Vec<Count>,
+    ) -> Self {
         let supply = supplied(nodes).map(|supplied| {
             for (member, (addresses, layout)) in members.iter_mut().zip(supplied.members) {
                 (member.weights, member.layout) = (addresses.cast(), layout);
             }
             supplied.supply
         });
-        Self { kernel, members, input, supply, counts }
+        Self { kernel, members, input: Input { may_round: planner.is_encoder, ..input }, supply, counts }
     }
 
     /// The longest that `nodes` start with, if a patch takes the first of them.
-    pub fn find(cpu: Cpu, nodes: &[Node]) -> Option<Self> {
+    pub fn find(planner @ Planner { cpu, .. }: Planner, nodes: &[Node]) -> Option<Self> {
         // Weights that are a result could be written within the same stage.
         let has_stored_weights = |node: &ggml_tensor| node.source(0).is_some_and(is_leaf);
         let first =
@@ -130,12 +137,13 @@ impl Group {
             let joins = joins && supplied(&[node]).is_some() == is_supplied;
             let (_, member, other) = (joins && has_stored_weights(node)).then(|| route(cpu, rules, node).ok())??;
             let may_mix = (rules.mixes_types)() && member.kind.shares_input(leader.kind);
+            let may_mix = may_mix && (leader.kind.is_quantized() || !planner.is_encoder);
             ((member.kind == leader.kind || may_mix) && other.routing == input.routing).then_some(member)
         };
         let members: Vec<_> =
             [leader].into_iter().chain(nodes[1..].iter().map_while(follower)).take(MAX_GROUP).collect();
         let counts = nodes[..members.len()].iter().map(|node| Count::Ran(state, work(node))).collect();
-        Some(Self::new(kernel, &nodes[..members.len()], members, input, counts))
+        Some(Self::new(planner, kernel, &nodes[..members.len()], members, input, counts))
     }
 
     pub fn nodes(&self) -> usize {
@@ -190,17 +198,17 @@ impl Group {
     }
 }
 
-pub(super) fn plan(Planner { cpu, threads }: Planner, node: Node) -> Result<Stage, Vec<Count>> {
+pub(super) fn plan(planner @ Planner { cpu, threads, .. }: Planner, node: Node) -> Result<Stage, Vec<Count>> {
     let work = if node.op_params[1] == 0 { work(node) } else { 0 };
     first_to_take(candidates(cpu, node), work, |rules| {
         let (kernel, member, input) = route(cpu, rules, node)?;
-        Ok(Group::new(kernel, &[node], vec![member], input, Vec::new()).into_own_stage(threads))
+        Ok(Group::new(planner, kernel, &[node], vec![member], input, Vec::new()).into_own_stage(threads))
     })
 }
 
 /// A stage for two or more of the leading nodes.
-pub(super) fn plan_group(Planner { cpu, threads }: Planner, nodes: &[Node]) -> Option<Stage> {
-    Group::find(cpu, nodes).filter(|group| group.nodes() > 1).map(|group| group.into_own_stage(threads))
+pub(super) fn plan_group(planner: Planner, nodes: &[Node]) -> Option<Stage> {
+    Group::find(planner, nodes).filter(|group| group.nodes() > 1).map(|group| group.into_own_stage(planner.threads))
 }
 
 fn route(cpu: Cpu, rules: Rules, node: &ggml_tensor) -> Result<(Matmul, Member, Input), Decline> {
@@ -246,5 +254,5 @@ fn input_of(&Product { node, weights, input, rows, columns, .. }: &Product<'_>) 
         }
     };
     let (counts, strides) = ([1, 2, 3].map(|dimension| input.size(dimension)), [input.nb[1], input.nb[2], input.nb[3]]);
-    Ok(Input { data: input.data.cast(), is_f16, columns, counts, strides, routing })
+    Ok(Input { data: input.data.cast(), is_f16, may_round: false, columns, counts, strides, routing })
 }

@@ -17,7 +17,7 @@ use crate::log;
 use crate::nodes::foreign::is_renumbered;
 
 /// A thread packs about this much at a time, which is a huge page.
-const PIECE_BYTES: usize = 2 << 20;
+const CHUNK_BYTES: usize = 2 << 20;
 /// More threads would only wait for memory.
 const MOST_THREADS: usize = 8;
 
@@ -80,7 +80,7 @@ fn sizes(tensor: &ggml_tensor, kind: WeightType) -> [usize; 2] {
     [row, row * tensor.size(1)]
 }
 
-/// Fills a packed tensor from `rows`, which are all its bytes as in the file. It calls `done` with each piece that it has read.
+/// Fills a packed tensor from `rows`, which are all its bytes as in the file. It calls `done` with each chunk that it has read.
 ///
 /// # Safety
 /// The tensor is allocated, and nothing else uses its data.
@@ -90,19 +90,19 @@ pub unsafe fn fill(tensor: &ggml_tensor, rows: &[u8], done: impl Fn(&[u8]) + Syn
     assert_eq!(rows.len(), matrix_bytes * tensor.size(2) * tensor.size(3));
     // SAFETY: that is the tensor's size, and the caller promised the rest.
     let data = unsafe { std::slice::from_raw_parts_mut(tensor.data.cast::<u8>(), rows.len()) };
-    let piece = PIECE_BYTES.next_multiple_of(GROUP_ROWS * row_bytes);
+    let chunk = CHUNK_BYTES.next_multiple_of(GROUP_ROWS * row_bytes);
     let matrices = rows.chunks(matrix_bytes).zip(data.chunks_mut(matrix_bytes));
-    let pieces = Mutex::new(matrices.flat_map(|(from, to)| from.chunks(piece).zip(to.chunks_mut(piece))));
-    let next = || pieces.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let chunks = Mutex::new(matrices.flat_map(|(from, to)| from.chunks(chunk).zip(to.chunks_mut(chunk))));
+    let next = || chunks.lock().unwrap_or_else(PoisonError::into_inner).next();
     let work = || {
         while let Some((from, to)) = next() {
             packer.pack(from, to);
             done(from);
         }
     };
-    let threads = (rows.len() / PIECE_BYTES).min(*CORES).min(MOST_THREADS);
+    let threads = (rows.len() / CHUNK_BYTES).min(*CORES).min(MOST_THREADS);
     std::thread::scope(|scope| {
-        // A thread that cannot be started leaves its pieces to the others.
+        // A thread that cannot be started leaves its chunks to the others.
         (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
         work();
     });

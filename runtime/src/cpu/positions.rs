@@ -59,9 +59,9 @@ pub(crate) fn attach_rows(part: &mut ggml_tensor, whole: &ggml_tensor, rows: &[i
         Some((positions.keys.clone(), positions.owners.clone()))
     });
     let Some((keys, owners)) = found.filter(|(keys, _)| keys.len() == part.size(0) * part.size(3)) else { return };
-    if let Some(room) = attach(part, rows.len(), |row| owners[rows[row] as usize]) {
-        // SAFETY: `attach` has made room for this many keys.
-        unsafe { room.copy_from_nonoverlapping(keys.as_ptr(), keys.len()) }
+    if let Some(space) = attach(part, rows.len(), |row| owners[rows[row] as usize]) {
+        // SAFETY: `attach` has made space for this many keys.
+        unsafe { space.copy_from_nonoverlapping(keys.as_ptr(), keys.len()) }
     }
 }
 

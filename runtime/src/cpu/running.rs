@@ -8,6 +8,7 @@ use lf_kernels::{Queue, Team};
 
 use super::host::Cpu;
 use super::packed;
+use super::patches::patches;
 use super::plan::{Plan, Step};
 use super::stage::{Count, Node, Planner, Stage, Worker};
 use crate::process::machine_version;
@@ -49,18 +50,19 @@ pub(crate) fn note_graph_id(id: u64) {
 }
 
 /// Calls `read` with the graph's entry for at least that many threads.
-fn with_entry<T>(planner: Planner, nodes: &[Node], graph_id: u64, read: impl FnOnce(&Entry) -> T) -> T {
+fn with_entry<T>(cpu: Cpu, threads: usize, nodes: &[Node], graph_id: u64, read: impl FnOnce(&Entry) -> T) -> T {
     let key = || Key { graph_id, nodes: nodes.len(), machine: machine_version(), layouts: packed::layouts_version() };
-    let is_current = |entry: &Entry| graph_id != 0 && entry.key == key() && entry.planner.threads >= planner.threads;
+    let is_current = |entry: &Entry| graph_id != 0 && entry.key == key() && entry.planner.threads >= threads;
     ENTRIES.with_borrow_mut(|entries| {
         let address = nodes.as_ptr().addr();
         if !entries.get(&address).is_some_and(|entry| is_current(entry)) {
             if entries.len() >= MOST_PLANS {
                 entries.clear();
             }
-            let (plan, queue) = (Plan::new(planner, nodes), Queue::new(planner.threads));
-            entries
-                .insert(address, Box::new(Entry { key: key(), planner, plan, queue, is_numa: planner.cpu.is_numa() }));
+            let is_encoder = patches(|code| code.cpu_is_encoder).any(|(_, rounds)| rounds(cpu, nodes));
+            let planner = Planner { cpu, threads, is_encoder };
+            let (plan, queue) = (Plan::new(planner, nodes), Queue::new(threads));
+            entries.insert(address, Box::new(Entry { key: key(), planner, plan, queue, is_numa: cpu.is_numa() }));
         }
         read(&entries[&address])
     })
@@ -69,7 +71,7 @@ fn with_entry<T>(planner: Planner, nodes: &[Node], graph_id: u64, read: impl FnO
 /// Plans the graph, and returns the work buffer that it needs.
 pub(crate) fn plan_graph(threads: usize, nodes: &[Node]) -> usize {
     startup::announce(None);
-    let size = |cpu| with_entry(Planner { cpu, threads }, nodes, GRAPH_ID.get(), |entry| entry.plan.work_size);
+    let size = |cpu| with_entry(cpu, threads, nodes, GRAPH_ID.get(), |entry| entry.plan.work_size);
     // `enter_graph` passes a pointer through it.
     Cpu::get().map_or(0, |cpu| size(cpu).max(size_of::<*const Entry>()))
 }
@@ -81,7 +83,7 @@ pub(crate) unsafe fn enter_graph(params: &ggml_compute_params, nodes: &[Node]) {
     PLACE.set((std::ptr::null(), 0));
     let Some(cpu) = Cpu::get().filter(|_| !params.use_ref && params.wsize >= size_of_val(&slot)) else { return };
     if params.ith == 0 {
-        let entry = with_entry(Planner { cpu, threads: params.nth as usize }, nodes, graph_id, |entry| {
+        let entry = with_entry(cpu, params.nth as usize, nodes, graph_id, |entry| {
             entry.queue.reset();
             for stage in entry.plan.steps.iter().flat_map(|step| &step.alone) {
                 assert!(
@@ -92,7 +94,7 @@ pub(crate) unsafe fn enter_graph(params: &ggml_compute_params, nodes: &[Node]) {
             }
             std::ptr::from_ref(entry)
         });
-        // SAFETY: the buffer has room for it, and no thread reads it before the barrier.
+        // SAFETY: the buffer has space for it, and no thread reads it before the barrier.
         unsafe { slot.write_unaligned(entry) };
     }
     // SAFETY: all threads come here. The second barrier keeps the first node from overwriting the pointer too soon.

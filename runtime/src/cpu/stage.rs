@@ -15,6 +15,8 @@ pub struct Planner {
     pub cpu: Cpu,
     /// The team may turn out smaller.
     pub threads: usize,
+    /// Whether a patch knows the graph for an encoder's. Its F16 operands are then multiplied in integers, whatever its batch.
+    pub is_encoder: bool,
 }
 
 /// One of ggml's threads.
@@ -29,7 +31,7 @@ impl Worker<'_> {
     ///
     /// # Safety
     /// The node's tensors are valid, no other thread writes what it reads or touches what it writes, stock's op has no
-    /// barrier, and `work` has the room that the op needs for one thread.
+    /// barrier, and `work` has the space that the op needs for one thread.
     pub unsafe fn compute_alone(&self, node: &ggml_tensor, work: &mut [u8]) {
         // The reference path keeps the call from coming back here, and changes only matmuls and attention.
         let (wdata, wsize) = (work.as_mut_ptr().cast(), work.len());

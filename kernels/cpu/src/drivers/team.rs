@@ -10,7 +10,7 @@ pub struct Team<'a> {
     pub size: usize,
     pub work: *mut u8,
     pub barrier: &'a dyn Fn(),
-    /// It has room for this team. A barrier lies between any two ops that use it.
+    /// It has space for this team. A barrier lies between any two ops that use it.
     pub queue: &'a Queue,
     /// Whether a thread always takes the same rows of a matrix, so that they can lie in its own NUMA node's memory.
     pub keeps_rows: bool,

@@ -127,7 +127,7 @@ impl Slot {
     #[inline(always)]
     fn set<V: Ints>(&mut self, lanes: V) {
         const { assert!(V::LANES == LANES) };
-        // SAFETY: the slot has room for the lanes.
+        // SAFETY: the slot has space for the lanes.
         unsafe { lanes.store(self.0.as_mut_ptr().cast()) }
     }
 

@@ -29,7 +29,7 @@ pub struct DeltaRule {
     pub out: *mut f32,
     /// The states after the last token, after the one before, and so on. One set alone may replace `states`.
     pub new_states: *mut f32,
-    /// How many such sets of states there is room for.
+    /// How many such sets of states there is space for.
     pub snapshots: usize,
     pub size: usize,
     pub heads: usize,

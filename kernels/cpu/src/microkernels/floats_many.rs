@@ -25,11 +25,17 @@ impl Slab<'_, f32> {
         self.columns.next_multiple_of(STEP)
     }
 
-    /// Where a product's token has this slab's columns. Those past the last repeat it.
+    /// Where a product's token has this slab's columns.
     #[inline(always)]
     fn token(&self, product: usize) -> *const f32 {
+        self.whole_token(product).wrapping_add(self.first_column)
+    }
+
+    /// Products past the last repeat it.
+    #[inline(always)]
+    pub(super) fn whole_token(&self, product: usize) -> *const f32 {
         let row = self.panel.input_rows[product.min(self.panel.input_rows.len() - 1)] as usize;
-        self.panel.tokens.cast::<f32>().wrapping_add(row * token_floats(self.panel.columns) + self.first_column)
+        self.panel.tokens.cast::<f32>().wrapping_add(row * token_floats(self.panel.columns))
     }
 }
 

@@ -13,6 +13,7 @@ pub mod convolution;
 pub mod delta_rule;
 pub mod floats;
 pub mod floats_many;
+pub mod floats_rounded;
 mod outer;
 pub mod packing;
 pub mod panel;

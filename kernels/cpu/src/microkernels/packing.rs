@@ -1,7 +1,7 @@
 //! Brings a group's blocks into the [packed layout](crate::formats::block): once at load, or a superblock at a time as they are used.
 //!
 //! # Safety
-//! The destination has room for those blocks of 16 rows.
+//! The destination has space for those blocks of 16 rows.
 
 use super::prefetcher::Prefetcher;
 use super::quantized::many::unpacking_prefetches;

@@ -1,6 +1,6 @@
 //! Prefetches the weights that come next a few lines at a time, all through the work on these.
 //!
-//! The CPU has room for only a few misses at once. Asked for in a burst, the lines would stall it, and memory would then
+//! The CPU has space for only a few misses at once. Asked for in a burst, the lines would stall it, and memory would then
 //! sit idle while it multiplies.
 
 use crate::vector::{prefetch, prefetch_far};

@@ -12,7 +12,7 @@ use crate::microkernels::prefetcher::Prefetcher;
 use crate::microkernels::quantized::few::{self, Products, Strip};
 use crate::microkernels::quantized::many;
 use crate::microkernels::unpacked::Unpacked;
-use crate::microkernels::{floats, floats_many};
+use crate::microkernels::{floats, floats_many, floats_rounded};
 use crate::vector::Simd;
 
 pub type Pack = unsafe fn(&Source, *mut u8, &mut Prefetcher);
@@ -57,6 +57,12 @@ pub struct Kernels {
 impl Kernels {
     pub(super) fn of<S: Simd>(kind: WeightType) -> Self {
         kind.visit::<_, Filler<S>>()
+    }
+
+    /// For F16 weights and an input of 16-bit integers.
+    pub(super) fn of_rounded_floats<S: Simd>() -> Self {
+        let method = Method::Transposed(floats_rounded::round_weights::<S::Plain>, floats_rounded::multiply::<S>);
+        Self { rows: vec![row(1..=ANY, method)], pack_rows: None, pack_interleaved: None }
     }
 
     /// For weights that [take](WeightType::takes) `layout`, and one or more tokens.

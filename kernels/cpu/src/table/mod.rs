@@ -13,22 +13,24 @@ pub use self::matmul::{Method, MultiplyPacked, MultiplySlab, Pack, Unpack};
 use crate::formats::caches::{self, Blocks, CacheType};
 use crate::formats::elements::Element;
 use crate::formats::format::Rounding;
-use crate::formats::weights::WeightType;
+use crate::formats::weights::{InputType, WeightType};
 use crate::isa::Isa;
 use crate::microkernels::attention::{self, Reader};
 use crate::microkernels::delta_rule::{self, DeltaRule};
 use crate::microkernels::selective_scan::{self, SelectiveScan};
 use crate::microkernels::unpacked::Token;
-use crate::microkernels::{floats, rounding};
+use crate::microkernels::{floats, floats_rounded, rounding};
 use crate::vector::{self, Simd};
 
 pub struct Table {
     weights: [matmul::Kernels; WeightType::ALL.len()],
+    rounded_floats: matmul::Kernels,
     caches: [Reader; CacheType::ALL.len()],
     pub attention: attention::Kernels,
     pub delta_rule: unsafe fn(&DeltaRule, usize, usize),
     pub selective_scan: unsafe fn(&SelectiveScan, usize, usize),
     pub round_to_bf16: unsafe fn(&[f32], &mut [u16]),
+    pub round_to_int16: unsafe fn(&[f32], *mut f32),
     pub round_to_int8: unsafe fn(&[f32], Rounding, &mut Token),
 }
 
@@ -61,17 +63,23 @@ impl Table {
         });
         Box::new(Self {
             weights,
+            rounded_floats: matmul::Kernels::of_rounded_floats::<S>(),
             caches: CacheType::ALL.map(CacheType::visit::<_, Filler<S>>),
             attention: attention::Kernels::of::<S>(),
             delta_rule: delta_rule::run_band::<S::Plain>,
             selective_scan: selective_scan::run_band::<S::Plain>,
             round_to_bf16: floats::round_to_bf16::<S::Plain>,
+            round_to_int16: floats_rounded::round_token::<S::Plain>,
             round_to_int8: rounding::round::<S::Plain>,
         })
     }
 
     pub fn weights(&self, kind: WeightType) -> &matmul::Kernels {
         &self.weights[kind as usize]
+    }
+
+    pub fn weights_for(&self, kind: WeightType, input: InputType) -> &matmul::Kernels {
+        if input == InputType::Int16 { &self.rounded_floats } else { self.weights(kind) }
     }
 
     pub fn reader(&self, kind: CacheType) -> &Reader {

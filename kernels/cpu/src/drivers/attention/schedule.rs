@@ -25,7 +25,7 @@ pub enum Split {
     Columns,
 }
 
-/// What the work buffer has room for. It follows from the shapes alone.
+/// What the work buffer has space for. It follows from the shapes alone.
 pub struct Limits<'a> {
     pub problem: &'a Problem,
     pub threads: usize,

@@ -53,9 +53,9 @@ struct Work {
 
 impl Work {
     fn new(arena: &mut Arena, kind: WeightType, input: &Input, thread: usize, threads: usize) -> Self {
-        let for_a_row = match kind.input() {
+        let for_a_row = match input.converted_for(kind) {
             InputType::Int8(_) => input.columns.div_ceil(SUPERBLOCK_COLUMNS),
-            InputType::F32 | InputType::Bf16 => (4 * floats::token_floats(input.columns)).div_ceil(size_of::<Token>()),
+            _ => (4 * floats::token_floats(input.columns)).div_ceil(size_of::<Token>()),
         };
         let converted = |arena: &mut Arena| (arena.take(for_a_row * input.rows()), Sorted::new(arena, input));
         let (tokens, sorted) =
@@ -63,7 +63,8 @@ impl Work {
         Self {
             tokens,
             sorted,
-            scratch: arena.per_thread(thread, threads, |arena| Scratch::new(arena, kind, input.products())),
+            scratch: arena
+                .per_thread(thread, threads, |arena| Scratch::new(arena, input.converted_for(kind), input.products())),
         }
     }
 }
@@ -218,11 +219,16 @@ impl Matmul {
     unsafe fn convert(self, kind: WeightType, input: &Input, tokens: *mut Token, team: &Team<'_>) {
         let share = |count: usize| if input.is_small() { 0..count } else { team.share(count) };
         let (rows, values) = (input.rows(), |row: usize| std::slice::from_raw_parts(input.row(row), input.columns));
-        let InputType::Int8(rounding) = kind.input() else {
+        let converted = input.converted_for(kind);
+        let InputType::Int8(rounding) = converted else {
             for row in share(rows) {
                 let token = tokens.cast::<f32>().add(row * floats::token_floats(input.columns));
                 let padded = input.columns.next_multiple_of(floats::STEP);
-                if kind.input() == InputType::Bf16 {
+                if converted == InputType::Int16 {
+                    (self.0.round_to_int16)(values(row), token);
+                    continue;
+                }
+                if converted == InputType::Bf16 {
                     (self.0.round_to_bf16)(values(row), std::slice::from_raw_parts_mut(token.cast(), padded));
                     continue;
                 }
@@ -267,7 +273,7 @@ impl Matmul {
                 }
                 continue;
             }
-            let kernels = self.0.weights(member.kind);
+            let kernels = self.0.weights_for(member.kind, input.converted_for(member.kind));
             let (method, pack) = (kernels.method(member.layout, pass.count), kernels.packer(member.layout));
             let panel_rows = panels::most_rows(method, pass.count);
             for first_row in item.rows.clone().step_by(panel_rows) {

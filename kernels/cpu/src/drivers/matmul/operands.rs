@@ -3,7 +3,8 @@
 //! A product is one row of the input times one matrix, and gives one row of the output.
 
 use crate::drivers::team::Team;
-use crate::formats::weights::{Layout, WeightType};
+use crate::formats::weights::{InputType, Layout, WeightType};
+use crate::microkernels::floats_rounded;
 
 /// The weights of one matmul, and where its products go.
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +31,9 @@ pub struct Input {
     pub data: *const f32,
     /// Whether `data` holds f16 values instead. Only weights that [take them](WeightType::takes_f16_input) may get those.
     pub is_f16: bool,
+    /// Whether F16 weights are multiplied in 16-bit integers, which is faster from about 16 tokens on and slower below.
+    /// Members with float weights then all have one type.
+    pub may_round: bool,
     pub columns: usize,
     pub counts: [usize; 3],
     /// In bytes.
@@ -41,7 +45,13 @@ impl Input {
     /// Contiguous tokens for one matrix.
     pub fn dense(data: *const f32, columns: usize, tokens: usize) -> Self {
         let (counts, strides) = ([tokens, 1, 1], [4 * columns, 0, 0]);
-        Self { data, is_f16: false, columns, counts, strides, routing: Routing::DENSE }
+        Self { data, is_f16: false, may_round: false, columns, counts, strides, routing: Routing::DENSE }
+    }
+
+    /// What it is converted to for those weights.
+    pub(super) fn converted_for(&self, kind: WeightType) -> InputType {
+        let rounds = self.may_round && kind == WeightType::F16 && !self.is_f16 && floats_rounded::takes(self.columns);
+        if rounds { InputType::Int16 } else { kind.input() }
     }
 
     pub(super) fn rows(&self) -> usize {

@@ -5,7 +5,7 @@ use super::routing::MOST_IN_PASS;
 use crate::arena::Arena;
 use crate::formats::block::GROUP_ROWS;
 use crate::formats::format::{SPAN_COLUMNS, SUPERBLOCK_COLUMNS};
-use crate::formats::weights::{Layout, WeightType};
+use crate::formats::weights::{InputType, Layout};
 use crate::microkernels::floats::BLOCK_COLUMNS;
 use crate::microkernels::floats_many;
 use crate::microkernels::packing::{self, PackedSuperblock, Source};
@@ -27,8 +27,8 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub fn new(arena: &mut Arena, kind: WeightType, products: usize) -> Self {
-        let transposes = !kind.is_quantized() && products >= floats_many::FEWEST_TOKENS;
+    pub fn new(arena: &mut Arena, input: InputType, products: usize) -> Self {
+        let transposes = input == InputType::Int16 || input == InputType::F32 && products >= floats_many::FEWEST_TOKENS;
         let transposed = arena.take(if transposes { floats_many::SLAB_FLOATS } else { 0 });
         let totals = arena.take(totals_of_slab(products.min(MOST_IN_PASS)));
         Self { packed: arena.take(1), unpacked: arena.take(PANEL_GROUPS), transposed, totals }

@@ -109,6 +109,7 @@ pub enum Layout {
 pub enum InputType {
     F32,
     Bf16,
+    Int16,
     Int8(Rounding),
 }
 

@@ -9,10 +9,10 @@ mod integers;
 pub mod lookahead;
 pub mod mask;
 mod problem;
-mod products;
+pub(super) mod products;
 mod rounded;
-mod rounding;
-mod softmax;
+pub(super) mod rounding;
+pub(super) mod softmax;
 mod transposed;
 
 use self::floats::{FloatReader, FloatTile};
@@ -88,17 +88,15 @@ impl<R> CacheTile<R> {
         (reader, size): (&'static Reader, usize),
         rounded: fn(&mut Arena, &'static Rounder, usize) -> R,
     ) -> Self {
-        // Decode must round as prefill does, and one query row for each KV head would not repay that.
-        let rounds = problem.may_round && problem.heads > problem.kv_heads;
         match &reader.unpacker {
             Unpacker::Blocks(reader) => Self::Integers(IntegerTile::new(arena, reader, size)),
-            Unpacker::Floats(_, Some(rounder)) if rounds => Self::Rounded(rounded(arena, rounder, size)),
+            Unpacker::Floats(_, Some(rounder)) if problem.may_round => Self::Rounded(rounded(arena, rounder, size)),
             Unpacker::Floats(reader, _) => Self::Floats(FloatTile::new(arena, reader, size)),
         }
     }
 }
 
-/// One thread's room for a tile of keys, one of values, and their scores.
+/// One thread's space for a tile of keys, one of values, and their scores.
 pub struct Tiles {
     keys: CacheTile<RoundedKeys>,
     values: CacheTile<RoundedValues>,
@@ -114,7 +112,7 @@ impl Tiles {
         Self { keys, values, scores: arena.take(BATCH), lookahead: Lookahead::IDLE }
     }
 
-    /// The room that [`Self::convert_query`] needs.
+    /// The space that [`Self::convert_query`] needs.
     pub fn query_floats(problem: &Problem) -> usize {
         problem.k.head_size.next_multiple_of(rounding::PAIRED)
     }

@@ -52,7 +52,7 @@ pub struct Problem {
     pub softcap: f32,
     /// ALiBi's; 0 for none.
     pub max_bias: f32,
-    /// Whether a cache of 16-bit or 8-bit floats may be multiplied in integers, which is faster and less precise.
+    /// Whether a cache of 16-bit or 8-bit floats is multiplied in 16-bit integers, which is faster from a few rows on.
     pub may_round: bool,
 }
 

@@ -23,7 +23,7 @@ pub unsafe fn transpose<E: Element>(tile: *mut f32, size: usize, keys: &Cells, l
     })
 }
 
-/// Writes each row's dot products with the first `count` keys. `scores` has room for whole sixes of rows.
+/// Writes each row's dot products with the first `count` keys. `scores` has space for whole sixes of rows.
 pub unsafe fn score<S: Simd>(
     tile: *const f32,
     size: usize,

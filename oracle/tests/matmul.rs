@@ -237,6 +237,8 @@ fn real_valued_inputs_round_about_as_finely_as_in_the_base() {
 
 #[test]
 fn f16_weights_in_integers_are_as_accurate_as_an_input_in_f16_and_depend_on_nothing_else() {
+    // The mean squared error of rounding to f16: a step of 2^-10 gives 2^-20 / 12, and a mantissa's 1 / m² averages 0.54.
+    const OF_F16: f64 = 4.3e-8;
     let mut random = Rng::with_seed(13);
     for round in 0..24 {
         let (rows, tokens) = (random.usize(20..600), random.usize(16..110));
@@ -248,13 +250,10 @@ fn f16_weights_in_integers_are_as_accurate_as_an_input_in_f16_and_depend_on_noth
         // Real activations have a few channels that are far larger than the rest.
         input.iter_mut().skip(5).step_by(columns).for_each(|value| *value *= [1.0, 100.0][round / 12]);
         let wanted: Vec<f64> = exact(&weights, &input).iter().map(|(sum, _)| *sum).collect();
-        let in_f16 = Ggml::stock().quantize(ggml_sys::GGML_TYPE_F16, &input, columns);
-        let from_f16 = exact(&weights, &Ggml::stock().dequantize(ggml_sys::GGML_TYPE_F16, &in_f16));
-        let of_f16 = relative_error(&from_f16.iter().map(|(sum, _)| *sum as f32).collect::<Vec<_>>(), &wanted);
         let found = ours_rounded(instruction_sets()[0], &weights, &input, Edge::End);
         let error = relative_error(&found, &wanted);
         // This is 0029's budget, since a KLD grows as the squared error does.
-        assert!(error <= 1.5 * of_f16, "{rows}x{columns}: {error:e} against {of_f16:e}");
+        assert!(error <= 1.5 * OF_F16, "{rows}x{columns}: {error:e}");
         assert!(found != ours_guarded(instruction_sets()[0], &weights, &input, Edge::End), "it was not rounded");
         for isa in instruction_sets() {
             let batches = input.chunks(random.usize(1..tokens) * columns);

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use lf_kernels::Team;
 use lf_kernels::matmul::{Input, Matmul, Member, Routing, WeightType};
 use lf_oracle::attention::relative_error;
-use lf_oracle::matmul::{Weights, ours, ours_guarded, ours_routed, random_values, reference, type_id};
+use lf_oracle::matmul::{Weights, ours, ours_guarded, ours_rounded, ours_routed, random_values, reference, type_id};
 use lf_oracle::{Edge, Ggml, instruction_sets, run_team};
 
 const TYPES: usize = WeightType::ALL.len();
@@ -117,11 +117,30 @@ fn nvfp4_and_fp8_convert_every_byte() {
 }
 
 #[test]
+fn whole_panels_stay_in_their_operands_and_have_the_bits_of_single_tokens() {
+    let mut random = Rng::with_seed(12);
+    for kind in WeightType::ALL.into_iter().filter(|kind| kind.is_quantized()) {
+        // One thread takes such rows in panels of four groups, and ends with one of one to three.
+        let (rows, columns) = (512 + random.usize(1..48), kind.block().0 * random.usize(1..=600 / kind.block().0));
+        let (weights, input) =
+            (Weights::random(&mut random, kind, rows, columns), random_values(&mut random, 50 * columns));
+        for (isa, edge) in instruction_sets().into_iter().zip([Edge::Start, Edge::End].into_iter().cycle()) {
+            let single: Vec<_> =
+                input.chunks(columns).flat_map(|token| ours_guarded(isa, &weights, token, edge)).collect();
+            for tokens in (3..=21).chain([50]) {
+                let found = ours_guarded(isa, &weights, &input[..tokens * columns], edge);
+                assert!(found == single[..tokens * rows], "{isa:?} {kind:?} {rows}x{columns}, {tokens} tokens");
+            }
+        }
+    }
+}
+
+#[test]
 fn floats_times_many_tokens_stay_in_their_operands_and_have_the_bits_of_small_batches() {
     let mut random = Rng::with_seed(8);
     let kinds = WeightType::ALL.into_iter().filter(|kind| !kind.is_quantized());
-    // With these rows, one thread takes all tokens in one pass, over panels of one, two and three groups.
-    for (kind, rows) in kinds.flat_map(|kind| [137, 261, 409].map(|rows| (kind, rows))) {
+    // With these rows, one thread takes all tokens in one pass, over panels of one, two and four groups.
+    for (kind, rows) in kinds.flat_map(|kind| [137, 261, 530].map(|rows| (kind, rows))) {
         let (columns, tokens) = (kind.block().0 * random.usize(1..1200 / kind.block().0), random.usize(192..230));
         let weights = Weights::random(&mut random, kind, rows, columns);
         let input = random_values(&mut random, tokens * columns);
@@ -213,6 +232,38 @@ fn real_valued_inputs_round_about_as_finely_as_in_the_base() {
         let allowed = if kind.shares_input(WeightType::Q8_0) { 2.0 } else { 1.05 };
         // With F32 weights neither rounds the input, and what is left is the order of the sums.
         assert!(found < (allowed * stock).max(1e-12), "{kind:?}: {found:e} against {stock:e}");
+    }
+}
+
+#[test]
+fn f16_weights_in_integers_are_as_accurate_as_an_input_in_f16_and_depend_on_nothing_else() {
+    // The mean squared error of rounding to f16: a step of 2^-10 gives 2^-20 / 12, and a mantissa's 1 / m² averages 0.54.
+    const OF_F16: f64 = 4.3e-8;
+    let mut random = Rng::with_seed(13);
+    for round in 0..24 {
+        let (rows, tokens) = (random.usize(20..600), random.usize(16..110));
+        let columns = 16 * [2, 3, 4, 5, 33, random.usize(2..90)][round % 6];
+        let (weights, mut input) = (
+            Weights::random(&mut random, WeightType::F16, rows, columns),
+            random_values(&mut random, tokens * columns),
+        );
+        // Real activations have a few channels that are far larger than the rest.
+        input.iter_mut().skip(5).step_by(columns).for_each(|value| *value *= [1.0, 100.0][round / 12]);
+        let wanted: Vec<f64> = exact(&weights, &input).iter().map(|(sum, _)| *sum).collect();
+        let found = ours_rounded(instruction_sets()[0], &weights, &input, Edge::End);
+        let error = relative_error(&found, &wanted);
+        // This is 0029's budget, since a KLD grows as the squared error does.
+        assert!(error <= 1.5 * OF_F16, "{rows}x{columns}: {error:e}");
+        assert!(found != ours_guarded(instruction_sets()[0], &weights, &input, Edge::End), "it was not rounded");
+        for isa in instruction_sets() {
+            let batches = input.chunks(random.usize(1..tokens) * columns);
+            assert!(
+                batches.flat_map(|batch| ours_rounded(isa, &weights, batch, Edge::Start)).eq(found.iter().copied())
+            );
+        }
+        input[columns - 1] = f32::NAN;
+        let found = ours_rounded(instruction_sets()[0], &weights, &input, Edge::End);
+        assert!(found.iter().enumerate().all(|(at, value)| value.is_nan() == (at < rows)));
     }
 }
 

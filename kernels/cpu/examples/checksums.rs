@@ -7,6 +7,7 @@ use std::hash::{DefaultHasher, Hasher};
 use fastrand::Rng;
 use lf_kernels::attention::{Attention, Cache, CacheType, Order, Problem, Rows, Split};
 use lf_kernels::delta_net::{Convolution, DeltaNet, DeltaRule};
+use lf_kernels::mamba::{Mamba, SelectiveScan};
 use lf_kernels::matmul::{Input, Layout, Matmul, Member, Routing, WeightType};
 use lf_kernels::{Isa, Queue, Team};
 
@@ -34,10 +35,13 @@ fn add(sum: &mut DefaultHasher, work_size: usize, count: usize, kernel: impl FnO
 fn matmul(isa: Isa, kind: WeightType, random: &mut Rng, sum: &mut DefaultHasher) {
     let kernel = Matmul::new(isa).expect("the CPU has the set");
     for (tokens, experts) in [(1, 1), (2, 1), (random.usize(3..12), 1), (random.usize(33..40), 1), (13, 3)] {
-        let (rows, columns) = (random.usize(1..60), kind.block().0 * random.usize(1..=512 / kind.block().0));
+        // F16 is rounded to integers only in steps of 16 columns.
+        let may_round = tokens % 2 == 1;
+        let step = kind.block().0.max(if may_round { 16 } else { 1 });
+        let (rows, columns) = (random.usize(1..60), step * random.usize(1..=512 / step));
         let (bytes, values) = (weights(random, kind, experts * rows * columns), floats(random, tokens * columns));
         let ids: Vec<i32> = (0..2 * tokens).map(|_| random.i32(0..experts as i32)).collect();
-        let mut input = Input::dense(values.as_ptr(), columns, tokens);
+        let mut input = Input { may_round, ..Input::dense(values.as_ptr(), columns, tokens) };
         if experts > 1 {
             (input.counts, input.strides) = ([1, tokens, 1], [0, 4 * columns, 0]);
             input.routing = Routing::Experts { ids: ids.as_ptr(), stride: 8, used: 2, experts };
@@ -137,10 +141,40 @@ fn delta_net(isa: Isa, random: &mut Rng, sum: &mut DefaultHasher) {
     }
 }
 
+fn mamba(isa: Isa, random: &mut Rng, sum: &mut DefaultHasher) {
+    let (size, channels, heads, tokens) = (48, 36, 2, 5);
+    let [x, dt, b, c] = [channels, 1, size, size].map(|length| (floats(random, length * heads * tokens), 4 * length));
+    let (states, by_head) = (floats(random, size * channels * heads), |(data, bytes): &(Vec<f32>, usize)| {
+        rows(data, *bytes, [heads, tokens])
+    });
+    add(sum, 0, (tokens + size) * heads * channels, |out, team| {
+        let scan = SelectiveScan {
+            x: by_head(&x),
+            dt: by_head(&dt),
+            a: [-0.5, -2.0].as_ptr(),
+            b: by_head(&b),
+            c: by_head(&c),
+            states: states.as_ptr(),
+            ids: &0,
+            out,
+            new_states: out.wrapping_add(tokens * heads * channels),
+            snapshots: 1,
+            size,
+            channels,
+            heads,
+            groups: heads,
+            tokens,
+            sequences: 1,
+        };
+        // SAFETY: as above.
+        unsafe { Mamba::new(isa).expect("the CPU has the set").scan(&scan, team) }
+    });
+}
+
 fn main() {
     // No ggml is at hand, and any codebook of small entries shows a difference.
     lf_kernels::learn_codebooks(&|id, block, values| {
-        // As many as a codebook's byte tables have room for.
+        // As many as a codebook's byte tables can hold.
         let is_iq3 = matches!(WeightType::from_id(id), Some(WeightType::IQ3_XXS | WeightType::IQ3_S));
         let magnitudes = if is_iq3 { 8 } else { 4 };
         let mut random =
@@ -160,6 +194,7 @@ fn main() {
             print(format!("attention {kind:?}"), &|random, sum| attention(isa, kind, random, sum));
         }
         print("delta-net".to_owned(), &|random, sum| delta_net(isa, random, sum));
+        print("mamba".to_owned(), &|random, sum| mamba(isa, random, sum));
     }
     // As a machine's only process, it must not end before the serial port has sent all.
     if std::process::id() == 1 {

@@ -12,7 +12,7 @@ use crate::microkernels::prefetcher::Prefetcher;
 use crate::microkernels::quantized::few::{self, Products, Strip};
 use crate::microkernels::quantized::many;
 use crate::microkernels::unpacked::Unpacked;
-use crate::microkernels::{floats, floats_many};
+use crate::microkernels::{floats, floats_many, floats_rounded};
 use crate::vector::Simd;
 
 pub type Pack = unsafe fn(&Source, *mut u8, &mut Prefetcher);
@@ -59,6 +59,12 @@ impl Kernels {
         kind.visit::<_, Filler<S>>()
     }
 
+    /// For F16 weights and an input of 16-bit integers.
+    pub(super) fn of_rounded_floats<S: Simd>() -> Self {
+        let method = Method::Transposed(floats_rounded::round_weights::<S::Plain>, floats_rounded::multiply::<S>);
+        Self { rows: vec![row(1..=ANY, method)], pack_rows: None, pack_interleaved: None }
+    }
+
     /// For weights that [take](WeightType::takes) `layout`, and one or more tokens.
     pub fn method(&self, layout: Layout, tokens: usize) -> Method {
         let fits = |row: &&Row| {
@@ -100,6 +106,7 @@ impl<S: Simd> weights::Visitor<Kernels> for Filler<S> {
             for_tokens![1, 2]
         };
         let turns = if F::UNPACKS_QUICKLY { 2 } else { 1 };
+        let unpack = if const { S::HAS_MATRIX_PRODUCT } { many::unpack::<S, F> } else { many::unpack::<S::Plain, F> };
         let multiply = if const { S::HAS_32_BIT_RUNS } {
             many::multiply::<S, <F::Scheme as Scheme>::WithLongRuns>
         } else {
@@ -108,7 +115,7 @@ impl<S: Simd> weights::Visitor<Kernels> for Filler<S> {
         Kernels {
             rows: vec![
                 row(1..=turns * few.len(), Method::Packed(few)),
-                row(1..=ANY, Method::Unpacked(many::unpack::<S::Plain, F>, multiply)),
+                row(1..=ANY, Method::Unpacked(unpack, multiply)),
             ],
             pack_rows: Some(packing::pack_rows::<F>),
             pack_interleaved: if const { F::INTERLEAVING.is_some() } {

@@ -15,11 +15,13 @@ use std::mem::MaybeUninit;
 use super::unpacked::{Token, Totals};
 use crate::formats::block::{Scales, Slot};
 use crate::formats::format::{SPAN_COLUMNS, SPAN_STEPS, SUPERBLOCK_SPANS, Scheme};
-use crate::vector::{Floats, Ints, Simd, unrolled};
+use crate::vector::{Floats, Ints, Simd, each, unrolled};
 
 /// Where a superblock's codes come from.
 trait Codes<V>: Copy {
     const PERIOD: usize;
+    /// Whether pairs of steps are [in matrix order](Simd::in_matrix_order).
+    const IS_UNPACKED: bool = false;
 
     unsafe fn at_span(self, group: usize, index: usize) -> impl Span<V>;
 }
@@ -48,9 +50,7 @@ unsafe fn multiply_superblock<S: Simd, C: Scheme, W: Codes<S::Ints>, const G: us
         });
     }
     if const { C::HAS_INTEGER_SCALES } {
-        unrolled!(token in 0..T => {
-            unrolled!(group in 0..G => { state.add_to_totals(token, group) });
-        });
+        state.add_to_totals();
     }
 }
 
@@ -71,20 +71,49 @@ impl<S: Simd, C: Scheme, const G: usize, const T: usize> Sums<'_, S, C, G, T> {
     const RUN: usize = if S::HAS_32_BIT_RUNS { C::STEPS } else { C::RUN };
 
     #[inline(always)]
-    unsafe fn add_span(&mut self, codes: impl Codes<S::Ints>, span: usize) {
+    unsafe fn add_span<W: Codes<S::Ints>>(&mut self, codes: W, span: usize) {
         let mut runs = [[MaybeUninit::uninit(); G]; T];
-        let mut spans = [codes.at_span(0, span); G];
-        for group in 1..G {
-            spans[group] = codes.at_span(group, span);
-        }
+        // A loop over the groups would hide the span's number from the compiler, which folds it into shifts and offsets.
+        const { assert!(G <= 2) };
+        let first = codes.at_span(0, span);
+        let second = if const { G > 1 } { codes.at_span(1, span) } else { first };
         unrolled!(pair in 0..4 => {
-            let mut steps = [spans[0].pair_of_steps(pair); G];
-            for group in 1..G {
-                steps[group] = spans[group].pair_of_steps(pair);
+            let mut steps = [first.pair_of_steps(pair); G];
+            if const { G > 1 } {
+                steps[G - 1] = second.pair_of_steps(pair);
             }
-            self.add_step::<{ 2 * pair }>(&steps, span, &mut runs);
-            self.add_step::<{ 2 * pair + 1 }>(&steps, span, &mut runs);
+            if const { S::HAS_MATRIX_PRODUCT && W::IS_UNPACKED } {
+                self.add_two_steps::<{ 2 * pair + 1 }>(&steps, span, &mut runs);
+            } else {
+                self.add_step::<{ 2 * pair }>(&steps, span, &mut runs);
+                self.add_step::<{ 2 * pair + 1 }>(&steps, span, &mut runs);
+            }
         });
+    }
+
+    /// `STEP` is the second of them, and `T` is even.
+    #[inline(always)]
+    unsafe fn add_two_steps<const STEP: usize>(
+        &mut self,
+        codes: &[[S::Ints; 2]; G],
+        span: usize,
+        runs: &mut Runs<S, G, T>,
+    ) {
+        let (is_first, is_last) = (STEP % Self::RUN == 1, (STEP + 1).is_multiple_of(Self::RUN));
+        for first in (0..T / 2).map(|pair| 2 * pair) {
+            let inputs =
+                each!(at in [0, 1] => Token::word(self.tokens[first + at], SPAN_COLUMNS * span + 4 * (STEP - 1)));
+            for group in 0..G {
+                let earlier =
+                    if is_first { None } else { Some(each!(at in [0, 1] => runs[first + at][group].assume_init())) };
+                let mixed = S::matrix_product(earlier, codes[group], inputs);
+                [runs[first][group], runs[first + 1][group]] =
+                    if is_last { S::separated(mixed) } else { mixed }.map(MaybeUninit::new);
+            }
+        }
+        if is_last {
+            self.end_runs::<STEP>(span * (SPAN_STEPS / C::STEPS) + STEP / C::STEPS, runs);
+        }
     }
 
     /// `codes` has each group's pair of steps.
@@ -130,9 +159,17 @@ impl<S: Simd, C: Scheme, const G: usize, const T: usize> Sums<'_, S, C, G, T> {
     }
 
     #[inline(always)]
-    unsafe fn add_to_totals(&mut self, token: usize, group: usize) {
-        let totals = &raw mut self.totals[token][group];
-        add_superblock::<S, C>(self.scales[group], self.tokens[token], self.sums[token][group], totals);
+    unsafe fn add_to_totals(&mut self) {
+        // With no store in between, the scales are loaded once for all tokens.
+        let mut held = *self.totals;
+        unrolled!(token in 0..T => {
+            unrolled!(group in 0..G => {
+                let (sums, totals) = (self.sums.get_unchecked(token), held.get_unchecked_mut(token));
+                let (scales, inputs) = (self.scales.get_unchecked(group), *self.tokens.get_unchecked(token));
+                add_superblock::<S, C>(scales, inputs, *sums.get_unchecked(group), totals.get_unchecked_mut(group));
+            });
+        });
+        *self.totals = held;
     }
 }
 
@@ -177,10 +214,12 @@ pub unsafe fn add_superblock<S: Simd, C: Scheme>(
         mins = S::add_pairs(mins, scales.mins[pair].get(), Token::word(token, input_sums + 4 * pair));
     }
     let scale = (*token).scales[0];
-    accumulate(totals, if C::HAS_MINS { sums } else { mins }, &scales.factors[0], scale);
-    if const { C::HAS_MINS } {
-        accumulate(totals, mins, &scales.factors[1], -scale);
+    if const { !C::HAS_MINS } {
+        return accumulate(totals, mins, &scales.factors[0], scale);
     }
+    let [of_sums, of_mins] = each!(at in [0, 1] => scales.factors[at].get::<S::Ints>().bits_as_floats());
+    let product = sums.to_floats().mul_add(of_sums, mins.to_floats().times(of_mins).negated());
+    product.mul_add(product.constant(scale), Floats::load(totals.cast())).store(totals.cast());
 }
 
 /// `totals += sums * (factors * scale)`, with a rounding for the inner product and one for the rest.

@@ -38,9 +38,9 @@ def expect_call(server: ChatServer, wanted: dict[str, str]) -> list[Json]:
     return events
 
 
-def input_under(server: ChatServer, syntax: str, definition: str) -> str:
-    tools = [{"type": "custom", "name": "patch", "format": {**GRAMMAR, "syntax": syntax, "definition": definition}}]
-    return str(server.ask(RESPONSES, request(RESPONSES, tools=tools))["output"][-1].get("input"))
+def with_grammar(syntax: str, definition: str) -> dict[str, object]:
+    grammar = {**GRAMMAR, "syntax": syntax, "definition": definition}
+    return request(RESPONSES, tools=[{"type": "custom", "name": "patch", "format": grammar}])
 
 
 def expect_grammars_to_hold(server: ChatServer) -> None:
@@ -51,11 +51,10 @@ def expect_grammars_to_hold(server: ChatServer) -> None:
         ("regex", r'[x-z]{2}"\\\t\d', r'[x-z]{2}"\\\t\d'),
         ("lark", 'start: ("x" DIGIT) ~ 2 | "y".."z"\n%import common.DIGIT', r"x\dx\d|[yz]"),
     ):
-        found = input_under(server, syntax, definition)
+        found = server.ask(RESPONSES, with_grammar(syntax, definition))["output"][-1].get("input", "")
         expect(re.fullmatch(wanted, found), f"under {definition!r} the input is {found!r}")
     for syntax, definition in (("regex", "(?=a)b"), ("regex", "(" * 9999), ("lark", "start: absent"), ("peg", "a")):
-        tools = [{**TOOLS[1], "format": {**GRAMMAR, "syntax": syntax, "definition": definition}}]
-        server.expect_refusal(RESPONSES, request(RESPONSES, tools=tools), "the grammar of the tool")
+        server.expect_refusal(RESPONSES, with_grammar(syntax, definition), "the grammar of the tool")
 
 
 def reproduce() -> None:

@@ -35,7 +35,7 @@ fn fact(model: &Model<'_>, index: usize) -> Result<(Vec<llama_token>, usize), St
         format!("{:06x}", number >> 8)
     };
     let question = format!("\n{0}_key = {0}-", NAMES[index]);
-    let [question, line] = [question.clone(), question + &value].map(|text| model.tokenize_piece(&text));
+    let [question, line] = [question.clone(), question + &value].map(|text| model.tokenize_fragment(&text));
     let (question, line) = (question?, line?);
     let start = question.iter().zip(&line).take_while(|(a, b)| a == b).count().max(1);
     Ok((line, start))
@@ -50,7 +50,7 @@ pub fn measure(
     batch: usize,
 ) -> Result<Recall, String> {
     let facts: Vec<_> = (0..FACTS).map(|index| fact(model, index)).collect::<Result<_, _>>()?;
-    let (line_end, mut filler) = (model.tokenize_piece("\n")?, filler.iter().cycle());
+    let (line_end, mut filler) = (model.tokenize_fragment("\n")?, filler.iter().cycle());
     let mut prompt: Vec<llama_token> = Vec::new();
     for (index, (line, _)) in facts.iter().enumerate() {
         let gap = ((index + 1) * length / FACTS).saturating_sub(prompt.len() + line.len() + line_end.len());

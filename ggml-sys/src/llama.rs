@@ -14,12 +14,16 @@ pub const SHIM_SOURCE: &str = include_str!("shim.c");
 
 type Result<T> = std::result::Result<T, String>;
 
+type NewContext = unsafe extern "C" fn(*mut llama_model, u32, u32, i32, bool, ggml_type) -> *mut llama_context;
+
 /// The libraries stay loaded until the process ends, since ggml's threads may outlive this value.
 pub struct Llama {
     pub(crate) api: ManuallyDrop<LlamaApi>,
     pub(crate) shim: ManuallyDrop<Library>,
     load_model: unsafe extern "C" fn(*const c_char, i32, *const [*const c_char; 2], usize) -> *mut llama_model,
-    new_context: unsafe extern "C" fn(*mut llama_model, u32, u32, i32, bool, ggml_type) -> *mut llama_context,
+    load_vocabulary: unsafe extern "C" fn(*const c_char) -> *mut llama_model,
+    new_context: NewContext,
+    new_noise_context: NewContext,
     decode: unsafe extern "C" fn(*mut llama_context, *const llama_token, i32, i32) -> i32,
 }
 
@@ -59,7 +63,9 @@ impl Llama {
             Ok(Self {
                 api,
                 load_model: *shim.get(b"lf_load_model").map_err(cannot_load)?,
+                load_vocabulary: *shim.get(b"lf_load_vocabulary").map_err(cannot_load)?,
                 new_context: *shim.get(b"lf_new_context").map_err(cannot_load)?,
+                new_noise_context: *shim.get(b"lf_new_noise_context").map_err(cannot_load)?,
                 decode: *shim.get(b"lf_decode").map_err(cannot_load)?,
                 shim,
             })
@@ -77,6 +83,17 @@ impl Llama {
         let overrides: Vec<_> = overrides.iter().map(|pair| pair.map(leaked)).collect();
         // SAFETY: the strings are terminated, and the count is the list's.
         let raw = unsafe { (self.load_model)(c_path(path)?.as_ptr(), gpu_layers, overrides.as_ptr(), overrides.len()) };
+        self.loaded(raw, path)
+    }
+
+    /// The number of tokens in `text`. It loads no weights, so it is quick for a model of any size.
+    pub fn count_tokens(&self, path: &Path, text: &str) -> Result<usize> {
+        // SAFETY: the path is terminated.
+        let raw = unsafe { (self.load_vocabulary)(c_path(path)?.as_ptr()) };
+        Ok(self.loaded(raw, path)?.tokenize(text)?.len())
+    }
+
+    fn loaded(&self, raw: *mut llama_model, path: &Path) -> Result<Model<'_>> {
         if raw.is_null() {
             return Err(format!("llama.cpp cannot load the model {}", path.display()));
         }
@@ -109,14 +126,14 @@ impl Model<'_> {
     }
 
     /// For text in the middle of a prompt, which gets no token for the prompt's start.
-    pub fn tokenize_piece(&self, text: &str) -> Result<Vec<llama_token>> {
+    pub fn tokenize_fragment(&self, text: &str) -> Result<Vec<llama_token>> {
         self.tokens_of(text, false)
     }
 
     fn tokens_of(&self, text: &str, is_whole: bool) -> Result<Vec<llama_token>> {
         // No tokenizer gives more than a token for each byte, plus a few special ones.
         let mut tokens = vec![0; text.len() + 8];
-        let room = i32::try_from(tokens.len()).map_err(|_| "the text is too long to tokenize")?;
+        let capacity = i32::try_from(tokens.len()).map_err(|_| "the text is too long to tokenize")?;
         // SAFETY: both lengths are those of the buffers.
         let count = unsafe {
             let vocabulary = self.llama.api.llama_model_get_vocab(self.raw);
@@ -125,7 +142,7 @@ impl Model<'_> {
                 text.as_ptr().cast(),
                 text.len() as i32,
                 tokens.as_mut_ptr(),
-                room,
+                capacity,
                 is_whole,
                 false,
             )
@@ -135,11 +152,19 @@ impl Model<'_> {
     }
 
     pub fn context(&self, options: ContextOptions) -> Result<Context<'_>> {
+        self.context_from(self.llama.new_context, options)
+    }
+
+    /// Saves a sequence of `options.cells` tokens whose keys and values are noise, in the time of one token.
+    /// It is for a model on the CPU: a graph that is split among devices would run ops on stale inputs.
+    pub fn save_noise(&self, options: ContextOptions, path: &Path) -> Result<()> {
+        self.context_from(self.llama.new_noise_context, options)?.save(path)
+    }
+
+    fn context_from(&self, new_context: NewContext, options: ContextOptions) -> Result<Context<'_>> {
         let ContextOptions { cells, batch, threads, flash_attention, cache } = options;
         // SAFETY: the model is alive, and outlives the context.
-        let raw = unsafe {
-            (self.llama.new_context)(self.raw, cells as u32, batch as u32, threads as i32, flash_attention, cache)
-        };
+        let raw = unsafe { new_context(self.raw, cells as u32, batch as u32, threads as i32, flash_attention, cache) };
         if raw.is_null() {
             return Err("llama.cpp cannot make a context with these options".to_owned());
         }
@@ -200,7 +225,7 @@ impl Context<'_> {
     /// Replaces the sequence with one that [`Self::save`] wrote.
     pub fn restore(&mut self, path: &Path) -> Result<()> {
         self.clear();
-        // SAFETY: the file holds no tokens, and no room for any is claimed.
+        // SAFETY: the file holds no tokens, and no space for any is claimed.
         let bytes = unsafe {
             self.model.llama.api.llama_state_seq_load_file(
                 self.raw,

@@ -43,6 +43,12 @@ LF_EXPORT struct llama_model * lf_load_model(
     return list ? llama_model_load_from_file(path, params) : NULL;
 }
 
+LF_EXPORT struct llama_model * lf_load_vocabulary(const char * path) {
+    struct llama_model_params params = llama_model_default_params();
+    params.vocab_only                = true;
+    return llama_model_load_from_file(path, params);
+}
+
 static struct llama_context_params context_params(
         uint32_t cells, uint32_t batch, int32_t threads, bool flash_attention, enum ggml_type cache) {
     struct llama_context_params params = llama_context_default_params();
@@ -76,6 +82,58 @@ LF_EXPORT int32_t lf_decode(struct llama_context * context, llama_token * tokens
     llama_synchronize(context);
     free(batch.logits);
     return status;
+}
+
+// Whole blocks of every cache type. Their number is prime, so that a cache's rows differ.
+#define NOISE_VALUES (32 * 32749)
+
+struct noise_filler {
+    bool  is_first_graph;
+    float values[NOISE_VALUES];
+    char  converted[NOISE_VALUES * sizeof(float)];
+};
+
+static bool holds_keys_or_values(const struct ggml_tensor * tensor) {
+    return tensor && !strncmp(tensor->name, "cache_", 6) &&
+           (strstr(tensor->name, "k_l") || strstr(tensor->name, "v_l"));
+}
+
+// Fills each cache that the first graph writes to. Later graphs stop after one node, and their cells are still taken.
+static bool fill_or_skip(struct ggml_tensor * node, bool ask, void * data) {
+    struct noise_filler * filler = data;
+    struct ggml_tensor *  cache  = node->view_src;
+    if (filler->is_first_graph && node->op == GGML_OP_SET_ROWS && holds_keys_or_values(cache)) {
+        const size_t size =
+                ggml_quantize_chunk(cache->type, filler->values, filler->converted, 0, 1, NOISE_VALUES, NULL);
+        for (size_t at = 0, end = ggml_nbytes(cache); at < end; at += size) {
+            ggml_backend_tensor_set(cache, filler->converted, at, end - at < size ? end - at : size);
+        }
+    }
+    return ask && !filler->is_first_graph;
+}
+
+// A context whose sequence 0 has `cells` tokens with noise for keys and values. It can be saved, but computes nothing
+// more. The context keeps the filler, so that is never freed.
+LF_EXPORT struct llama_context * lf_new_noise_context(struct llama_model * model, uint32_t cells, uint32_t batch,
+        int32_t threads, bool flash_attention, enum ggml_type cache) {
+    struct noise_filler *       filler = calloc(1, sizeof(*filler));
+    llama_token *               tokens = calloc(batch, sizeof(*tokens));
+    struct llama_context_params params = context_params(cells, batch, threads, flash_attention, cache);
+    params.cb_eval                     = fill_or_skip;
+    params.cb_eval_user_data           = filler;
+    struct llama_context * context     = filler && tokens ? llama_init_from_model(model, params) : NULL;
+    for (size_t i = 0; context && i < NOISE_VALUES; i++) {
+        filler->values[i] = 4.0f * rand() / RAND_MAX - 2.0f;
+    }
+    for (uint32_t done = 0, count = 1; context && done < cells; done += count, count = batch) {
+        filler->is_first_graph = done == 0;
+        if (lf_decode(context, tokens, cells - done < count ? cells - done : count, 1) != 0) {
+            llama_free(context);
+            context = NULL;
+        }
+    }
+    free(tokens);
+    return context;
 }
 
 struct lf_watcher {

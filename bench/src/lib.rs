@@ -1,39 +1,21 @@
 //! KLD, throughput, statistics and reports. It knows no patch by name: each patch's manifest declares its scenario.
+//!
+//! Each layer uses only those under it: `commands`, `measurements`, `processes`, and the arithmetic of `stats`.
 
-pub mod encoders;
-mod headline;
-mod kld;
-mod measure;
-#[cfg_attr(unix, path = "os/unix.rs")]
-#[cfg_attr(windows, path = "os/windows.rs")]
-mod os;
-mod peer;
-mod placement;
-pub mod portable;
-pub mod probe;
-mod progress;
-mod recall;
-pub mod report;
-mod reproducers;
-mod rig;
-mod run;
-mod same_answer;
-mod sample;
-mod server;
-mod session;
-mod sides;
+mod commands;
+mod measurements;
+mod processes;
 mod stats;
-pub mod summary;
-mod text;
-pub mod tune;
-pub mod verify;
 
+pub use commands::bench::{Selection, bench};
+pub use commands::{portable, report, summary, tune, verify};
 pub use ggml_sys::CACHE_TYPES;
-pub use kld::{Kld, KldFigures};
-pub use peer::Peer;
-pub use placement::Override;
-pub use rig::{Options, Rig, Sizes};
-pub use run::{Selection, bench};
-pub use sample::Waits;
+pub use measurements::peer::Peer;
+pub use processes::options::{Encoder, EncoderJob, Options, Sizes};
+pub use processes::placement::Override;
+pub use processes::probe::kld::{Kld, KldFigures};
+pub use processes::probe::run::run as probe;
+pub use processes::rig::Rig;
+pub use processes::shim::is_packaged;
+pub use processes::text::check_text;
 pub use stats::Ratio;
-pub use text::check_text;

@@ -4,12 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use ggml_lf::REGISTRY;
-use lf_bench::encoders::{self, Encoder, Job};
 use lf_bench::report::{self, Report};
 use lf_bench::summary::Lines;
 use lf_bench::tune::{Choice, Key};
 use lf_bench::verify::{Check, Status};
-use lf_bench::{Options, Override, Peer, Rig, Selection, Sizes};
+use lf_bench::{Encoder, EncoderJob, Options, Override, Peer, Rig, Selection, Sizes};
 use lf_launch::model::Model;
 use lf_launch::server_args::ServerArgs;
 use lf_models::gguf::{Header, TensorInfo};
@@ -58,8 +57,7 @@ fn with_rig(
         eprintln!("note: {} is ignored here, since each run sets its own main switches", switch.name)
     });
 
-    let is_ready =
-        in_package == InPackage::Use && own_package()?.is_some_and(|build| lf_bench::portable::is_ready(&build));
+    let is_ready = in_package == InPackage::Use && own_package()?.is_some_and(|build| lf_bench::is_packaged(&build));
     let build_options = if is_ready { app.options_to_run(&args.build)? } else { app.build_options(&args.build)? };
     let build = app.build(&build_options)?;
     let stock = if build_options.prebuilt.is_some() { build.clone() } else { app.build(&build_options.as_stock())? };
@@ -119,9 +117,9 @@ fn with_rig(
 
 fn encoder_of(model: &Model, projector: Option<&Model>) -> Option<Encoder> {
     let (job, measured) = match projector {
-        Some(projector) => (Job::Image, projector),
+        Some(projector) => (EncoderJob::Image, projector),
         None if !model.is_encoder() => return None,
-        None => (if model.is_reranker() { Job::Reranking } else { Job::Embeddings }, model),
+        None => (if model.is_reranker() { EncoderJob::Reranking } else { EncoderJob::Embeddings }, model),
     };
     let has_float_weights = !measured.header.tensors.iter().any(TensorInfo::is_quantized);
     Some(Encoder { job, file: measured.path.clone(), has_float_weights })
@@ -214,7 +212,9 @@ fn summary(app: &App, args: &BenchArgs) -> Result<()> {
         let show = |line: &str| if args.json { eprintln!("{line}") } else { println!("{line}") };
         let bits_per_weight = Header::skim(&rig.options.model)?.bits_per_weight();
         let mut summary = match &rig.options.encoder {
-            Some(encoder) => json!(encoders::summarize(rig, encoder, &app.series, hardware, Lines(&show))?),
+            Some(encoder) => {
+                json!(lf_bench::summary::summarize_encoder(rig, encoder, &app.series, hardware, Lines(&show))?)
+            }
             None => json!(lf_bench::summary::summarize(rig, hardware, bits_per_weight, Lines(&show))?),
         };
         if args.json {
@@ -251,7 +251,9 @@ pub fn verify(app: &App, args: &MeasureArgs, only: Option<&[String]>, skip_fixes
             if json { eprintln!("{line}") } else { println!("{line}") }
         };
         let checks = match &rig.options.encoder {
-            Some(encoder) => encoders::verify(rig, encoder, &app.series, only.as_deref(), skip_fixes, &show)?,
+            Some(encoder) => {
+                lf_bench::verify::verify_encoder(rig, encoder, &app.series, only.as_deref(), skip_fixes, &show)?
+            }
             None => lf_bench::verify::verify(rig, &app.series, only.as_deref(), skip_fixes, &show),
         };
         let verdict = lf_bench::verify::overall(&checks);

@@ -27,7 +27,7 @@ use crate::cli::{BuildArgs, Cli, Command};
 
 pub fn run(command: Command) -> Result<()> {
     if let Command::Probe { job } = &command {
-        return lf_bench::probe::run(job).map(|outcome| println!("{outcome}"));
+        return lf_bench::probe(job).map(|outcome| println!("{outcome}"));
     }
     let app = App::new()?;
     if !matches!(command, Command::Check { .. } | Command::New { .. } | Command::Completions { .. }) {

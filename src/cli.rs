@@ -312,6 +312,11 @@ fn from_one_to(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
 }
 
+fn minutes(text: &str) -> Result<f64, &'static str> {
+    let minutes = text.trim().parse().ok().filter(|minutes| *minutes > 0.0 && *minutes <= 1440.0);
+    minutes.ok_or("give a number above 0 and at most 1440, such as 10 or 0.5")
+}
+
 #[derive(Args)]
 pub struct MeasureArgs {
     /// A GGUF file, or a name such as smollm2-135m or smollm2-1.7b:Q4_K_M [default: smollm2-360m]
@@ -326,7 +331,7 @@ pub struct MeasureArgs {
     /// Your own text, in place of the base's documents and source
     #[arg(long, value_name = "FILE")]
     pub text: Option<PathBuf>,
-    /// Tokens in the cache before a measurement
+    /// Tokens in the cache before a measurement; in `bench --summary`, before those at depth
     #[arg(short, long, value_parser = from_one_to(1 << 20))]
     pub depth: Option<usize>,
     /// Tokens in a prefill batch
@@ -362,6 +367,9 @@ pub struct BenchArgs {
     /// Say in a few lines whether the overlay is worth it for this model
     #[arg(long, conflicts_with_all = ["patch", "quick", "out", "peer"])]
     pub summary: bool,
+    /// The summary's time, after any build. It measures the most telling things first, and names what it left out
+    #[arg(long, value_name = "N", default_value_t = 3.0, requires = "summary", value_parser = minutes)]
+    pub minutes: f64,
     /// Only these patches, as in 0002,0009; `all` is all defaults against stock, `depths` the same at four depths, and
     /// `diffs` the build with --apply against the one without
     #[arg(long, value_name = "IDS", value_delimiter = ',')]

@@ -66,11 +66,6 @@ impl Model {
         self.tensors.iter().fold(0, |sum, (_, tensor)| sum.saturating_add(tensor.bytes()))
     }
 
-    /// Whether it was trained on a context that holds a short conversation.
-    pub fn can_chat(&self) -> bool {
-        self.header.size("context_length").is_none_or(|tokens| tokens >= 2048)
-    }
-
     /// Whether it gives embeddings or scores, and no text.
     pub fn is_encoder(&self) -> bool {
         let causal = self.header.metadata.get(&format!("{}.attention.causal", self.header.architecture()));

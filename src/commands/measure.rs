@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ggml_lf::REGISTRY;
 use lf_bench::report::{self, Report};
-use lf_bench::summary::Lines;
+use lf_bench::summary::{Lines, Request};
 use lf_bench::tune::{Choice, Key};
 use lf_bench::verify::{Check, Status};
 use lf_bench::{Encoder, EncoderJob, Options, Override, Peer, Rig, Selection, Sizes};
@@ -38,6 +38,7 @@ fn with_rig(
     app: &App,
     args: &MeasureArgs,
     sizes: fn(Backend) -> Sizes,
+    budget: Option<Duration>,
     in_package: InPackage,
     measure: impl FnOnce(&Rig<'_>, Hardware) -> Result<()>,
 ) -> Result<()> {
@@ -67,6 +68,8 @@ fn with_rig(
     // HIP and CUDA may find a GPU that the tool cannot list.
     let has_gpu = !gpus.is_empty() || build.record.backend.spec().has_our_kernels;
     let sizes = sizes(if has_gpu { build.record.backend } else { Backend::Cpu });
+    // In the summary, `--depth` is for the timings. Reading so many tokens for the KLD would not fit a budget.
+    let depth = args.depth.filter(|depth| budget.is_none() || *depth < sizes.depth).unwrap_or(sizes.depth);
     let gpu_layers = if has_gpu { args.gpu_layers.unwrap_or(999) } else { 0 };
     if !has_gpu && (args.gpu_layers > Some(0) || !overrides(args).is_empty()) {
         eprintln!("note: this build has no GPU here, so all weights are in RAM");
@@ -97,7 +100,7 @@ fn with_rig(
         draft_model: draft_model.map(|model| app.model(&model, &build_options)).transpose()?,
         encoder,
         text: args.text.clone(),
-        sizes: Sizes { depth: args.depth.unwrap_or(sizes.depth), batch: args.batch.unwrap_or(sizes.batch), ..sizes },
+        sizes: Sizes { depth, batch: args.batch.unwrap_or(sizes.batch), ..sizes },
         threads: args.threads.unwrap_or(hardware.default_threads()),
         gpu_layers,
         has_gpu,
@@ -105,14 +108,17 @@ fn with_rig(
             || overrides.iter().any(|it| it.buffer == "CPU"),
         overrides,
         resumes_from_checkpoints: model.resumes_from_checkpoints(),
-        can_chat: model.can_chat(),
+        context_length: model.header.size("context_length").map(|tokens| tokens as usize),
         defaults_budget: app.series.budget(gpu_layers != 0),
         cache: args.cache_type.as_deref().map(str::to_ascii_lowercase).or(only_f16.map(|_| "f16".to_owned())),
         timeout: Duration::from_secs(args.timeout as u64),
+        budget,
         probe_command: vec![std::env::current_exe().at("find", Path::new("llama-overlay"))?.into(), "probe".into()],
     };
     warn_if_busy(options.threads);
-    measure(&Rig::new(options, &build, &stock, &REGISTRY, &settings, &app.home)?.find_stand_in(&app.series), hardware)
+    let rig = Rig::new(options, &build, &stock, &REGISTRY, &settings, &app.home)?;
+    // The summary never depends on stock with a quantized cache.
+    measure(&if budget.is_some() { rig } else { rig.find_stand_in(&app.series) }, hardware)
 }
 
 fn encoder_of(model: &Model, projector: Option<&Model>) -> Option<Encoder> {
@@ -188,6 +194,7 @@ pub fn bench(app: &App, args: &BenchArgs) -> Result<()> {
         app,
         &args.measure,
         if args.quick { Sizes::quick } else { Sizes::full },
+        None,
         InPackage::Compile,
         |rig, hardware| {
             require_text(rig)?;
@@ -208,23 +215,22 @@ pub fn bench(app: &App, args: &BenchArgs) -> Result<()> {
 }
 
 fn summary(app: &App, args: &BenchArgs) -> Result<()> {
-    with_rig(app, &args.measure, Sizes::for_summary, InPackage::Use, |rig, hardware| {
+    let budget = Duration::from_secs_f64(60.0 * args.minutes);
+    with_rig(app, &args.measure, Sizes::for_summary, Some(budget), InPackage::Use, |rig, hardware| {
         let show = |line: &str| if args.json { eprintln!("{line}") } else { println!("{line}") };
         let bits_per_weight = Header::skim(&rig.options.model)?.bits_per_weight();
+        let request = Request { depth: args.measure.depth, batch: args.measure.batch, bits_per_weight };
         let mut summary = match &rig.options.encoder {
             Some(encoder) => {
                 json!(lf_bench::summary::summarize_encoder(rig, encoder, &app.series, hardware, Lines(&show))?)
             }
-            None => json!(lf_bench::summary::summarize(rig, hardware, bits_per_weight, Lines(&show))?),
+            None => json!(lf_bench::summary::summarize(rig, hardware, request, Lines(&show))?),
         };
         if args.json {
             summary["stock_is_stand_in"] = (!rig.has_real_stock()).into();
             print_json(&summary)
-        } else {
-            println!("Speeds are against stock llama.cpp with its fastest options; ranges are 95% intervals.");
-            if !rig.has_real_stock() {
-                println!("{STAND_IN}");
-            }
+        } else if !rig.has_real_stock() {
+            println!("{STAND_IN}");
         }
         Ok(())
     })
@@ -239,7 +245,7 @@ pub fn verify(app: &App, args: &MeasureArgs, only: Option<&[String]>, skip_fixes
         None => app.series.find(given).map(|patch| patch.id()),
     };
     let only = only.map(|ids| ids.iter().map(id_of).collect::<Result<Vec<_>>>()).transpose()?;
-    with_rig(app, args, Sizes::for_verify, InPackage::Use, |rig, _| {
+    with_rig(app, args, Sizes::for_verify, None, InPackage::Use, |rig, _| {
         let show = |check: &Check| {
             let line = format!(
                 "{:<9} {:<6} {}: {}",
@@ -279,7 +285,7 @@ pub fn verify(app: &App, args: &MeasureArgs, only: Option<&[String]>, skip_fixes
 }
 
 pub fn tune(app: &App, args: &MeasureArgs) -> Result<()> {
-    with_rig(app, args, Sizes::for_tune, InPackage::Use, |rig, hardware| {
+    with_rig(app, args, Sizes::for_tune, None, InPackage::Use, |rig, hardware| {
         require_text(rig)?;
         let key = Key::new(&hardware, rig.build(), &rig.options.model)?;
         let path = key.path(&app.home);

@@ -1,21 +1,23 @@
 //! Measures an embedding model, a reranker or a projector, through the real server.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::path::PathBuf;
 use std::process::Command;
 
+use lf_overlay::Result;
 use lf_overlay::manifest::Class;
 use lf_overlay::series::Series;
-use lf_overlay::{Result, process};
 use serde::Serialize;
 
+use crate::measurements::contest::Run;
 use crate::measurements::encoder_jobs::{Requests, Results};
+use crate::measurements::sample::Sample;
 use crate::processes::child::Traces;
 use crate::processes::options::{Attention, Encoder, EncoderJob};
 use crate::processes::rig::Rig;
 use crate::processes::server::Server;
 use crate::processes::sides::{Env, Side, Sides};
-use crate::stats::{Ratio, abba, median};
 
 /// Against stock with the user's own file.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -92,18 +94,25 @@ impl<'r, 'a> EncoderMeter<'r, 'a> {
         format!("{} is {distance:.1e} against stock (floor {floor:.1e}, budget {budget:.1e})", self.job.measure())
     }
 
-    /// The second setup's gain over the first, and their seconds.
-    pub fn compare(&self, setups: [&Setup<'_>; 2]) -> Result<(Ratio, [f64; 2])> {
-        let [least, most] = self.rig.options.sizes.blocks;
-        let speeds =
-            abba(2, least..=most, 1.0, |index| Ok(self.run(setups[index], Requests::Timed)?.0.seconds.recip()))?;
-        Ok((Ratio::of(&speeds[1], &speeds[0]), [0, 1].map(|index| median(&speeds[index]).recip())))
+    /// Its speed is jobs per second.
+    pub fn time(&self, setup: &Setup<'_>) -> Result<Run> {
+        let (results, traces) = self.run(setup, Requests::Timed)?;
+        Ok(Run { speeds: vec![results.seconds.recip()], sample: Sample { traces, ..Sample::default() } })
     }
 
-    pub fn quantized(&self, file: &Path) -> Result<Setup<'a>> {
-        let out = self.rig.scratch.join("q8_0.gguf");
-        let mut quantize = Command::new(self.rig.build().bin().join("llama-quantize"));
-        process::run(quantize.arg(file).arg(&out).arg("Q8_0"), "quantizing a copy to Q8_0")?;
+    /// Our setup with a copy of the file in Q8_0.
+    pub fn quantized(&self) -> Result<Setup<'a>> {
+        let (bin, out) = (self.rig.build().bin(), self.rig.scratch.join("q8_0.gguf"));
+        let mut quantize = Command::new(bin.join("llama-quantize"));
+        quantize.arg(&self.ours.file).arg(&out).arg("Q8_0");
+        let side = Side { label: "llama-quantize".to_owned(), ..self.ours.side.clone() };
+        self.rig.start(&side, &bin, quantize)?.finish()?;
         Ok(Setup { file: out, ..self.ours.clone() })
+    }
+}
+
+impl fmt::Display for Setup<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.attention.fmt(f)
     }
 }

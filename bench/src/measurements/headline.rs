@@ -1,48 +1,31 @@
 //! The defaults against stock at its best: its own defaults, unless other options are faster.
 
-use std::fmt;
 use std::ops::RangeInclusive;
 
 use lf_overlay::Result;
 use lf_overlay::manifest::Work;
-use serde::Serialize;
 
+use crate::measurements::contest::CONTENDING_SHARE;
 use crate::measurements::meter::Meter;
 use crate::measurements::sample::Sample;
 use crate::processes::options::Attention;
-use crate::processes::options::QUANTIZED_CACHE;
 use crate::processes::sides::Sides;
 use crate::stats::{Ratio, abba, median};
 
-/// Options that one sample shows to be under this share of the best are not timed again.
-const CONTENDING_SHARE: f64 = 0.85;
-
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 pub struct Headline {
-    #[serde(flatten)]
     pub ratio: Ratio,
     /// Stock's, and the defaults'.
     pub tokens_per_second: [f64; 2],
     /// The options that stock was fastest with.
     pub stock_options: String,
-    #[serde(skip)]
-    pub attention: Attention<'static>,
     /// The last run of stock, and of the defaults.
-    #[serde(skip)]
     pub samples: [Sample; 2],
 }
 
 impl Headline {
     pub fn against(&self) -> String {
         format!("stock at its best ({})", self.stock_options)
-    }
-}
-
-impl fmt::Display for Headline {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { ratio, tokens_per_second: [stock, ours], stock_options, .. } = self;
-        let verdict = ratio.verdict();
-        write!(f, "{verdict}, {ratio}: {ours:.1} tokens/s against {stock:.1} for stock with {stock_options}")
     }
 }
 
@@ -65,23 +48,19 @@ impl Meter<'_, '_> {
             ratio: Ratio::of(&speeds[1], &speeds[best]),
             tokens_per_second: [best, 1].map(|index| median(&speeds[index])),
             stock_options: sides[best].1.to_string(),
-            attention: contenders[best.saturating_sub(1)],
             samples: [best, 1].map(|index| samples[index].clone()),
         })
     }
 
     /// The options that stock may be fastest with, fastest first.
     fn contenders(&self, speed_of: impl Fn(Attention<'static>) -> Result<f64>) -> Result<Vec<Attention<'static>>> {
-        let usual = Attention::STOCK;
-        // Stock against itself shows the machine's noise, so both sides get the same options.
-        if self.rig.build().record.stock {
+        let (usual, others) = (Attention::STOCK, self.rig.stocks_other_attentions());
+        if others.is_empty() {
             return Ok(vec![usual]);
         }
-        let quantized = self.rig.stock_takes_quantized_cache().then_some(Attention::flash(QUANTIZED_CACHE));
         let mut timed = vec![(usual, speed_of(usual)?)];
         // Options that stock cannot run with are not its best.
-        let others = [Attention { flash: false, ..usual }].into_iter().chain(quantized);
-        timed.extend(others.filter_map(|attention| Some((attention, speed_of(attention).ok()?))));
+        timed.extend(others.into_iter().filter_map(|attention| Some((attention, speed_of(attention).ok()?))));
         timed.sort_by(|a, b| b.1.total_cmp(&a.1));
         let least = CONTENDING_SHARE * timed[0].1;
         Ok(timed.into_iter().filter(|(_, speed)| *speed >= least).map(|(attention, _)| attention).collect())

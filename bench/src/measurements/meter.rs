@@ -83,7 +83,7 @@ impl<'r, 'a> Meter<'r, 'a> {
             Work::Verify { rows } => (depth, rows, true),
             Work::Server { .. } => return Err(Error::input("requests to the server cannot be timed at a depth")),
         };
-        let state = (depth > 0).then(|| self.state(attention, depth)).transpose()?;
+        let state = (depth > 0).then(|| self.state(attention, depth, false)).transpose()?;
         let job = self.rig.job(
             side,
             attention.cache,
@@ -92,13 +92,18 @@ impl<'r, 'a> Meter<'r, 'a> {
         Ok(Job { batch: job.batch.max(rows), flash_attention: attention.flash, ..job })
     }
 
+    /// A saved cache for timing alone. A CPU's holds noise, and a GPU reads the tokens quickly enough.
+    pub fn quick_state(&self, attention: Attention<'_>, depth: usize) -> Result<PathBuf> {
+        self.state(attention, depth, !self.rig.options.has_gpu)
+    }
+
     /// A saved cache of `depth` tokens. The defaults read them fastest, and stock does if the defaults cannot.
-    fn state(&self, Attention { cache, flash }: Attention<'_>, depth: usize) -> Result<PathBuf> {
+    fn state(&self, Attention { cache, flash }: Attention<'_>, depth: usize, is_noise: bool) -> Result<PathBuf> {
         // Without flash attention the cache holds V transposed.
-        let state = self.rig.scratch.join(format!("state-{cache}-{flash}-{depth}"));
+        let state = self.rig.scratch.join(format!("state-{cache}-{flash}-{depth}-{is_noise}"));
         let save = |side: Side<'_>| {
             let side = self.rig.runnable(&side, cache);
-            let job = self.rig.job(&side, cache, Task::SaveState { depth, state: state.clone() })?;
+            let job = self.rig.job(&side, cache, Task::SaveState { depth, state: state.clone(), is_noise })?;
             self.rig.probe(&side, &Job { flash_attention: flash, ..job })
         };
         if !state.exists() {

@@ -1,5 +1,7 @@
 //! The middle layer: it runs processes to get speeds, divergences and findings. It prints no result and stores none.
 
+pub mod accuracy;
+pub mod contest;
 pub mod encoder;
 pub mod encoder_jobs;
 pub mod finding;
@@ -9,3 +11,4 @@ pub mod peer;
 pub mod reproducers;
 pub mod sample;
 pub mod session;
+pub mod setup;

@@ -11,6 +11,10 @@ pub struct Sample {
     /// The memory that the scenario's `memory_line` names.
     pub logged_bytes: Option<u64>,
     pub replies: Vec<serde_json::Value>,
+    /// The tokens of each reply.
+    pub reply_lengths: Vec<u64>,
+    /// The part of its process's time that the speeds come from.
+    pub timed_seconds: f64,
     /// Only a server has them.
     pub waits: Option<Waits>,
     pub traces: Traces,

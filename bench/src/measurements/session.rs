@@ -51,6 +51,8 @@ pub fn run(
             peak_bytes,
             logged_bytes: session.memory_line.as_deref().map(|marker| logged_bytes(&traces.log, marker)),
             replies: replies.iter().map(|reply| json!([reply.content, reply.reasoning, reply.logprobs])).collect(),
+            reply_lengths: replies.iter().map(|reply| reply.timings["predicted_n"].as_u64().unwrap_or(0)).collect(),
+            timed_seconds: seconds,
             waits: Some(waits),
             traces,
         };

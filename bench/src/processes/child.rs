@@ -33,9 +33,18 @@ pub struct MultiplyAdds {
 pub struct Traces {
     pub counts: BTreeMap<String, Counts>,
     pub log: String,
+    /// From its start to its end.
+    pub seconds: f64,
 }
 
 impl Traces {
+    /// The share of the multiply-adds in matmuls and attention that our kernels took, if the build counts them.
+    pub fn work_share(&self) -> Option<f64> {
+        let work = self.counts.values().filter_map(|counts| counts.work);
+        let (ran, all) = work.fold((0.0, 0.0), |(ran, all), work| (ran + work.ran, all + work.ran + work.declined));
+        (all > 0.0).then(|| ran / all)
+    }
+
     pub fn ran(&self, id: &str) -> u64 {
         self.counts.get(id).map_or(0, |counts| counts.ran)
     }
@@ -56,12 +65,37 @@ impl Traces {
     }
 }
 
+/// How long a child may take.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limits {
+    /// After this, it counts as hung.
+    pub timeout: Duration,
+    /// The end of the whole command's budget.
+    pub deadline: Option<Instant>,
+}
+
+impl Limits {
+    pub fn check_deadline(&self) -> Result<()> {
+        match self.deadline {
+            Some(deadline) if Instant::now() >= deadline => {
+                Err(Error::failed("the time was up before each side had run once").then("allow more with --minutes"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// For something that starts now.
+    pub fn longest_wait(&self) -> Duration {
+        self.deadline.map_or(self.timeout, |it| self.timeout.min(it.saturating_duration_since(Instant::now())))
+    }
+}
+
 /// A child process, which is killed if it is dropped before it ends.
 pub(crate) struct Running {
     child: Child,
     label: String,
     started: Instant,
-    timeout: Duration,
+    limits: Limits,
     output: PathBuf,
     log: PathBuf,
     counts: PathBuf,
@@ -69,14 +103,15 @@ pub(crate) struct Running {
 
 impl Running {
     /// Its output, its log and its counters go into files in `scratch`.
-    pub fn start(mut command: Command, label: &str, scratch: &Path, timeout: Duration) -> Result<Self> {
+    pub fn start(mut command: Command, label: &str, scratch: &Path, limits: Limits) -> Result<Self> {
+        limits.check_deadline()?;
         let [output, log, counts] = ["stdout", "stderr", "counts.json"].map(|name| scratch.join(name));
         store::remove_file(&counts)?;
         command.env(STATS.name, &counts).stdin(Stdio::null());
         command.stdout(File::create(&output).at("create", &output)?).stderr(File::create(&log).at("create", &log)?);
         let program = PathBuf::from(command.get_program());
         let child = process::end_with_parent(os::allow_interrupt(&mut command)).spawn().at("run", &program)?;
-        Ok(Self { child, label: label.to_owned(), started: Instant::now(), timeout, output, log, counts })
+        Ok(Self { child, label: label.to_owned(), started: Instant::now(), limits, output, log, counts })
     }
 
     pub fn peak_bytes(&self) -> u64 {
@@ -90,7 +125,7 @@ impl Running {
     }
 
     pub fn kill(self) -> Traces {
-        Traces { log: read(&self.log), ..Traces::default() }
+        Traces { log: read(&self.log), seconds: self.started.elapsed().as_secs_f64(), ..Traces::default() }
     }
 
     pub fn failure(&self, what: impl std::fmt::Display) -> Error {
@@ -103,9 +138,10 @@ impl Running {
     pub fn poll(&mut self) -> Result<Option<ExitStatus>> {
         std::thread::sleep(Duration::from_millis(10));
         match self.child.try_wait().map_err(|error| self.failure(error))? {
-            None if self.started.elapsed() > self.timeout => Err(self
-                .failure(format!("it did not end within {} s", self.timeout.as_secs()))
+            None if self.started.elapsed() > self.limits.timeout => Err(self
+                .failure(format!("it did not end within {} s", self.limits.timeout.as_secs()))
                 .then("if it is only slow, raise --timeout")),
+            None => self.limits.check_deadline().map(|()| None),
             status => Ok(status),
         }
     }
@@ -124,7 +160,7 @@ impl Running {
         }
         // Stock writes no counters.
         let counts = serde_json::from_str(&read(&self.counts)).unwrap_or_default();
-        Ok((read(&self.output), Traces { counts, log: read(&self.log) }))
+        Ok((read(&self.output), Traces { counts, ..self.kill() }))
     }
 }
 

@@ -50,9 +50,10 @@ impl Sizes {
         }
     }
 
+    /// The summary sizes its own timings and counts its own runs. The depth is that of the KLD.
     pub fn for_summary(backend: Backend) -> Self {
         let quick = Self::quick(backend);
-        Self { batch: quick.batch.max(192), kld_positions: 192, seconds: 0.3, blocks: [2, 3], ..quick }
+        Self { batch: quick.batch.max(192), kld_positions: 192, seconds: 0.3, ..quick }
     }
 
     pub fn for_tune(backend: Backend) -> Self {
@@ -82,8 +83,8 @@ pub struct Options {
     pub has_weights_in_ram: bool,
     /// Whether a larger ubatch would make each turn of a chat read more text again.
     pub resumes_from_checkpoints: bool,
-    /// Whether the model's context holds a conversation.
-    pub can_chat: bool,
+    /// The tokens that the model was trained to hold, if it says.
+    pub context_length: Option<usize>,
     /// What all patches together may cost, as a multiple of the floor.
     pub defaults_budget: f64,
     /// The KV cache's type with which `serve` runs this model, and the ubatch if it adds one.
@@ -93,6 +94,8 @@ pub struct Options {
     pub cache: Option<String>,
     /// For one child process.
     pub timeout: Duration,
+    /// For all of them together.
+    pub budget: Option<Duration>,
     /// A program and its arguments that pass one more argument to the probe and print the result.
     pub probe_command: Vec<std::ffi::OsString>,
 }
@@ -100,6 +103,10 @@ pub struct Options {
 impl Options {
     pub fn on_gpu(&self) -> bool {
         self.gpu_layers != 0
+    }
+
+    pub fn holds(&self, tokens: usize) -> bool {
+        self.context_length.is_none_or(|most| tokens <= most)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Instant;
 
 use lf_overlay::build::Build;
 use lf_overlay::series::Series;
@@ -10,8 +11,8 @@ use lf_overlay::store::{self, Lock};
 use lf_overlay::{Context, Error, Result};
 use lf_switches::{Registry, Settings};
 
-use crate::processes::child::{Running, Traces};
-use crate::processes::options::{Options, QUANTIZED_CACHE};
+use crate::processes::child::{Limits, Running, Traces};
+use crate::processes::options::{Attention, Options, QUANTIZED_CACHE};
 use crate::processes::placement::Override;
 use crate::processes::probe::job::{Job, Outcome, Task};
 use crate::processes::progress::Activity;
@@ -37,6 +38,8 @@ pub struct Rig<'a> {
     pub(crate) activity: Activity,
     /// Where stock aborts with a quantized cache, the switches of an exact patch that fixes that.
     stock_needs: Option<Env>,
+    started: Instant,
+    pub(crate) limits: Limits,
     _one_bench_at_a_time: Lock,
 }
 
@@ -55,7 +58,10 @@ impl<'a> Rig<'a> {
         let scratch = home.join("bench-scratch");
         let lock = Lock::acquire(&scratch)?;
         store::remove_folder(&scratch)?;
+        let started = Instant::now();
         let mut rig = Self {
+            started,
+            limits: Limits { timeout: options.timeout, deadline: options.budget.map(|budget| started + budget) },
             options,
             stock,
             sides: Sides::new(registry, build, user),
@@ -68,7 +74,9 @@ impl<'a> Rig<'a> {
         };
         store::replace(&rig.scratch.join("text"), rig.text.body.as_bytes(), 0o644)?;
         let side = Sides::stock(stock);
-        let count = rig.probe(&side, &rig.job(&side, "f16", Task::CountTokens)?)?.0.tokens;
+        // Loading a large model would take much of a budget.
+        let task = if rig.options.budget.is_some() { Task::CountTokens } else { Task::Load };
+        let count = rig.probe(&side, &rig.job(&side, "f16", task)?)?.0.tokens;
         if count < needed {
             return Err(Error::input(format!(
                 "the text {} has {count} tokens, and this run needs {needed}",
@@ -78,6 +86,33 @@ impl<'a> Rig<'a> {
         }
         rig.text_tokens = count;
         Ok(rig)
+    }
+
+    pub(crate) fn count_tokens(&self, text: &str) -> Result<usize> {
+        let (side, file) = (Sides::stock(self.stock), self.scratch.join("counted-text"));
+        fs::write(&file, text).at("write", &file)?;
+        Ok(self.probe(&side, &Job { text: file, ..self.job(&side, "f16", Task::CountTokens)? })?.0.tokens)
+    }
+
+    pub(crate) fn budget_seconds(&self) -> f64 {
+        self.options.budget.map_or(f64::INFINITY, |budget| budget.as_secs_f64())
+    }
+
+    pub(crate) fn seconds_spent(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
+    }
+
+    pub(crate) fn seconds_left(&self) -> f64 {
+        (self.budget_seconds() - self.seconds_spent()).max(0.0)
+    }
+
+    pub(crate) fn with_time_left(&self, doing: &str) -> String {
+        format!("{doing}, with at most {:.0} s to go", self.seconds_left())
+    }
+
+    /// `None` for a run that failed, as one does with options that the model cannot take. Only the deadline is an error.
+    pub(crate) fn if_it_runs<T>(&self, result: Result<T>) -> Result<Option<T>> {
+        result.map(Some).or_else(|_| self.limits.check_deadline().map(|()| None))
     }
 
     /// About how many tokens `{long}` stands for in a request.
@@ -113,7 +148,7 @@ impl<'a> Rig<'a> {
     pub fn find_stand_in(mut self, series: &Series) -> Self {
         let Some(cache) = self.other_cache().filter(|_| self.options.encoder.is_none()) else { return self };
         let starts = |side: &Side<'_>| {
-            let task = Task::SaveState { depth: 1, state: self.scratch.join("state-trial") };
+            let task = Task::SaveState { depth: 1, state: self.scratch.join("state-trial"), is_noise: false };
             self.job(side, cache, task).and_then(|job| self.probe(side, &job)).is_ok()
         };
         if starts(&Sides::stock(self.stock)) {
@@ -132,8 +167,15 @@ impl<'a> Rig<'a> {
         self
     }
 
-    pub(crate) fn stock_takes_quantized_cache(&self) -> bool {
-        self.other_cache() == Some(QUANTIZED_CACHE) && self.stock_needs.is_none()
+    /// What stock may be faster with than with its defaults.
+    pub(crate) fn stocks_other_attentions(&self) -> Vec<Attention<'static>> {
+        // Stock against itself shows the machine's noise, so both sides get the same options.
+        if self.build().record.stock {
+            return Vec::new();
+        }
+        let takes_quantized = self.other_cache() == Some(QUANTIZED_CACHE) && self.stock_needs.is_none();
+        let quantized = takes_quantized.then_some(Attention::flash(QUANTIZED_CACHE));
+        [Attention { flash: false, ..Attention::STOCK }].into_iter().chain(quantized).collect()
     }
 
     /// Whether a patched build takes stock's place with `cache`.
@@ -187,7 +229,7 @@ impl<'a> Rig<'a> {
         command.envs(Override::joined(&self.options.overrides, ",").map(|list| ("LLAMA_ARG_OVERRIDE_TENSOR", list)));
         // ggml would attach a debugger to a run that aborts.
         command.env("GGML_NO_BACKTRACE", "1");
-        Running::start(command, &side.label, &self.scratch, self.options.timeout)
+        Running::start(command, &side.label, &self.scratch, self.limits)
     }
 }
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use lf_overlay::{Error, Result};
 use serde_json::Value;
 
-use crate::processes::child::{Running, Traces};
+use crate::processes::child::{Limits, Running, Traces};
 use crate::processes::options::Attention;
 use crate::processes::rig::Rig;
 use crate::processes::sides::Side;
@@ -29,6 +29,7 @@ pub struct Server {
 pub struct Client {
     agent: ureq::Agent,
     port: u16,
+    limits: Limits,
 }
 
 impl Server {
@@ -48,8 +49,12 @@ impl Server {
         command.args(args);
         let mut process = rig.start(side, &side.build.bin(), command)?;
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
-        let client = Client { agent: config.timeout_global(Some(options.timeout)).build().into(), port };
-        while !client.agent.get(client.url("health")).call().is_ok_and(|response| response.status() == 200) {
+        let client = Client { agent: config.build().into(), port, limits: rig.limits };
+        while !client
+            .timed(client.agent.get(client.url("health")))
+            .call()
+            .is_ok_and(|response| response.status() == 200)
+        {
             if let Some(status) = process.poll()? {
                 return Err(process.failure(format!("the server ended with {status}")));
             }
@@ -59,7 +64,10 @@ impl Server {
 
     /// Makes requests, and puts the end of the server's log into any error.
     pub fn ask<T>(&self, requests: impl FnOnce(&Client) -> Answer<T>) -> Result<T> {
-        requests(&self.client).map_err(|error| self.process.failure(format!("a request failed: {error}")))
+        requests(&self.client).or_else(|error| {
+            self.client.limits.check_deadline()?;
+            Err(self.process.failure(format!("a request failed: {error}")))
+        })
     }
 
     pub fn peak_bytes(&self) -> u64 {
@@ -77,8 +85,13 @@ impl Client {
         format!("http://127.0.0.1:{}/{path}", self.port)
     }
 
+    fn timed<B>(&self, request: ureq::RequestBuilder<B>) -> ureq::RequestBuilder<B> {
+        request.config().timeout_global(Some(self.limits.longest_wait())).build()
+    }
+
     fn send(&self, path: &str, body: &Value) -> Answer<ureq::Body> {
-        let response = self.agent.post(self.url(path)).send_json(body).map_err(|error| error.to_string())?;
+        let response =
+            self.timed(self.agent.post(self.url(path))).send_json(body).map_err(|error| error.to_string())?;
         match (response.status().is_success(), response.into_body()) {
             (true, body) => Ok(body),
             (false, mut body) => Err(body.read_to_string().unwrap_or_else(|error| error.to_string())),
@@ -86,7 +99,7 @@ impl Client {
     }
 
     pub fn get(&self, path: &str) -> Answer<Value> {
-        let response = self.agent.get(self.url(path)).call();
+        let response = self.timed(self.agent.get(self.url(path))).call();
         response.and_then(|mut response| response.body_mut().read_json()).map_err(|error| error.to_string())
     }
 

@@ -3,16 +3,18 @@
 use std::fmt;
 
 use lf_overlay::Result;
-use lf_overlay::hardware::Hardware;
-use lf_overlay::manifest::Work;
 use serde::Serialize;
 
 use crate::commands::report::format::printable;
-use crate::commands::summary::text::{GENERATION, PROMPT, Speed};
-use crate::measurements::meter::Meter;
+use crate::measurements::contest::{Contest, Run};
+use crate::measurements::setup::{GENERATION, PROMPT, Setup};
+use crate::processes::child::Traces;
 use crate::processes::options::QUANTIZED_CACHE;
-use crate::processes::probe::job::Job;
-use crate::stats::{Ratio, abba};
+use crate::processes::rig::Rig;
+use crate::stats::Ratio;
+
+/// Each trial runs so often.
+pub const ROUNDS: usize = 4;
 
 /// Under this share of the work, what our kernels decline is the thing to change.
 const GOOD_SHARE: f64 = 0.9;
@@ -26,48 +28,61 @@ pub struct Advice {
     pub measured: Option<Ratio>,
 }
 
-/// The option that gains most, of those that clearly gain.
-pub fn best_trial(meter: &Meter<'_, '_>, hardware: &Hardware, q8_0_is_harmless: bool) -> Result<Option<Advice>> {
-    let rig = meter.rig;
-    let (side, usual) = (rig.sides.defaults(), rig.options.threads);
-    let job = |work: &Work, cache: &str| meter.timed_job(&side, work, cache, rig.options.sizes.depth);
-    let mut trials = Vec::new();
-    for (name, work) in [("the prompt", PROMPT), ("generation", GENERATION)] {
-        let served = job(&work, rig.served_cache())?;
-        if rig.served_cache() != "f16" {
-            let change = format!("`serve -- -ctk f16 -ctv f16`, which takes more memory, speeds up {name}");
-            trials.push((change, [served.clone(), job(&work, "f16")?]));
-        } else if q8_0_is_harmless {
-            let change = format!(
-                "`serve -- -ctk q8_0 -ctv q8_0`, which halves the cache at no cost beyond rounding, speeds up {name}"
-            );
-            trials.push((change, [served.clone(), job(&work, QUANTIZED_CACHE)?]));
-        }
-        // Prefill is bound by arithmetic, which more threads may add to, and generation by memory.
-        let (option, threads) = if work == PROMPT { ("-tb", hardware.cores) } else { ("-t", usual / 2) };
-        if !rig.options.on_gpu() && threads > 1 && threads != usual {
-            trials.push((
-                format!("`serve -- {option} {threads}` speeds up {name}"),
-                [served.clone(), Job { threads, ..served }],
-            ));
-        }
+/// Another way to run our build, and what it would change.
+pub struct Trial<'a> {
+    setup: Setup<'a>,
+    option: String,
+    /// The kinds of work that the option acts on.
+    kinds: &'static [usize],
+}
+
+pub fn trials<'a>(rig: &'a Rig<'_>, cores: usize, q8_0_is_harmless: bool) -> Vec<Trial<'a>> {
+    let served = Setup::served(rig);
+    let cache = match rig.served_cache() {
+        "f16" => q8_0_is_harmless.then_some((QUANTIZED_CACHE, "halves the cache at no cost beyond rounding")),
+        _ => Some(("f16", "takes more memory")),
+    };
+    let cache = cache.map(|(cache, effect)| Trial {
+        setup: served.with_cache(cache),
+        option: format!("`serve -- -ctk {cache} -ctv {cache}`, which {effect},"),
+        kinds: &[PROMPT, GENERATION],
+    });
+    // Prefill is bound by arithmetic, which more threads may add to, and generation by memory.
+    let threads = [("-tb", cores, &[PROMPT]), ("-t", served.threads / 2, &[GENERATION])].into_iter();
+    let threads = threads.filter(|(_, count, _)| !rig.options.on_gpu() && *count > 1 && *count != served.threads);
+    let threads = threads.map(|(option, count, kinds)| Trial {
+        setup: served.with_threads(count),
+        option: format!("`serve -- {option} {count}`"),
+        kinds,
+    });
+    cache.into_iter().chain(threads).collect()
+}
+
+/// The trial that gains most, of those that clearly gain.
+pub fn best_trial<'a>(
+    served: Setup<'a>,
+    trials: &[Trial<'a>],
+    time: impl Fn(&Setup<'a>) -> Result<Run>,
+) -> Result<Option<Advice>> {
+    if trials.is_empty() {
+        return Ok(None);
     }
-    let mut gains = Vec::new();
-    for (change, jobs) in trials {
-        let speeds =
-            abba(2, 2..=2, 1.0, |index| meter.time(&side, &jobs[index]).map(|sample| sample.tokens_per_second))?;
-        gains.push((change, Ratio::of(&speeds[1], &speeds[0])));
-    }
-    let best =
-        gains.into_iter().filter(|(_, ratio)| ratio.is_faster()).max_by(|a, b| a.1.speedup.total_cmp(&b.1.speedup));
+    let mut contest = Contest::new(served, trials.iter().map(|trial| trial.setup.clone()));
+    (0..ROUNDS).try_for_each(|_| contest.round(&time))?;
+    let gains = trials.iter().zip(&contest.rivals).flat_map(|(trial, entry)| {
+        trial.kinds.iter().map(|&kind| {
+            let change = format!("{} speeds up {} at depth", trial.option, ["the prompt", "generation"][kind]);
+            (change, Ratio::of(&entry.speeds(kind), &contest.ours.speeds(kind)))
+        })
+    });
+    let best = gains.filter(|(_, ratio)| ratio.is_faster()).max_by(|a, b| a.1.speedup.total_cmp(&b.1.speedup));
     Ok(best.map(|(change, ratio)| Advice { change, measured: Some(ratio) }))
 }
 
-pub fn untried(speeds: [&Speed; 2], bits_per_weight: f64) -> Advice {
-    let is_low = |speed: &&Speed| speed.work_share.is_some_and(|share| share < GOOD_SHARE);
-    let declined = speeds.into_iter().filter(is_low).find_map(|speed| {
-        speed.headline.samples[1].traces.log.lines().find_map(|line| line.split_once("leaves some calls to stock"))
-    });
+/// `ours` are the traces of a timed run.
+pub fn untried(ours: &Traces, bits_per_weight: f64) -> Advice {
+    let is_low = ours.work_share().is_some_and(|share| share < GOOD_SHARE);
+    let declined = ours.log.lines().find_map(|line| line.split_once("leaves some calls to stock")).filter(|_| is_low);
     let change = match declined {
         Some((_, why)) => format!("a file or options that our kernels take; they now decline work{why}"),
         None if bits_per_weight > MANY_BITS => format!(

@@ -5,14 +5,17 @@ use lf_overlay::hardware::Hardware;
 use lf_overlay::series::Series;
 use serde::Serialize;
 
-use crate::commands::summary::advice::Advice;
-use crate::commands::summary::text::Lines;
-use crate::measurements::encoder::{Accuracy, EncoderMeter};
-use crate::measurements::encoder_jobs::Requests;
+use crate::commands::summary::advice::{self, Advice};
+use crate::commands::summary::lines::{Account, Lines};
+use crate::commands::summary::schedule::{ENCODER_WISHES, Line, Schedule, Step, Steps};
+use crate::measurements::contest::{Contest, Gain};
+use crate::measurements::encoder::{Accuracy, EncoderMeter, Setup};
+use crate::measurements::encoder_jobs::{Requests, Results};
 use crate::processes::options::{Encoder, EncoderJob};
 use crate::processes::rig::Rig;
 use crate::stats::Ratio;
 
+/// What did not fit the time is `None`.
 #[derive(Debug, Clone, Serialize)]
 pub struct Summary {
     pub model: String,
@@ -20,14 +23,96 @@ pub struct Summary {
     pub threads: usize,
     pub job: EncoderJob,
     #[serde(flatten)]
-    pub ratio: Ratio,
-    /// Stock's at its best, and the defaults'.
+    pub gain: Gain,
+    /// Stock's, and the defaults'.
     pub seconds: [f64; 2],
-    pub stock_options: String,
-    pub accuracy: Accuracy,
+    pub accuracy: Option<Accuracy>,
     /// What the file gives when it is quantized, where it has floats.
     pub accuracy_with_q8_0: Option<Accuracy>,
-    pub advice: Advice,
+    pub advice: Option<Advice>,
+    #[serde(flatten)]
+    pub account: Account,
+}
+
+struct EncoderSteps<'r, 'a> {
+    rig: &'r Rig<'a>,
+    meter: EncoderMeter<'r, 'a>,
+    has_float_weights: bool,
+    contest: Contest<Setup<'a>>,
+    references: [Results; 2],
+    accuracy: Option<Accuracy>,
+    accuracy_with_q8_0: Option<Accuracy>,
+    advice: Option<Advice>,
+}
+
+fn no_change(why: &str) -> Advice {
+    Advice { change: format!("none, since {why}"), measured: None }
+}
+
+impl EncoderSteps<'_, '_> {
+    fn try_q8_0(&mut self) -> Result<Advice> {
+        let meter = &self.meter;
+        let Some(quantized) = self.rig.if_it_runs(meter.quantized())? else {
+            return Ok(no_change("llama-quantize does not take this file"));
+        };
+        let accuracy = meter.accuracy(&meter.run(&quantized, Requests::Together)?.0, &self.references, true);
+        let cost = meter.describe(accuracy);
+        self.accuracy_with_q8_0 = Some(accuracy);
+        if !accuracy.is_within_budget {
+            return Ok(no_change(&format!("with Q8_0 weights {cost}")));
+        }
+        let mut contest = Contest::new(quantized, [meter.ours.clone()]);
+        (0..advice::ROUNDS).try_for_each(|_| contest.round(|setup| meter.time(setup)))?;
+        let gain = Ratio::of(&contest.ours.speeds(0), &contest.rivals[0].speeds(0));
+        let change = format!("a copy from `llama-quantize FILE OUT Q8_0`, with which {cost}, speeds it up");
+        Ok(match gain.is_faster() {
+            true => Advice { change, measured: Some(gain) },
+            false => no_change(&format!("Q8_0 weights give only {gain}")),
+        })
+    }
+}
+
+impl Steps for EncoderSteps<'_, '_> {
+    fn seconds_left(&self) -> f64 {
+        self.rig.seconds_left()
+    }
+
+    fn estimate(&self, step: Step, count: usize) -> Option<f64> {
+        let (stock, ours) = (self.contest.rivals[0].seconds()?, self.contest.ours.seconds()?);
+        // A run that is compared also predicts a text after the image, which takes about as long again.
+        let compared = if self.meter.job == EncoderJob::Image { 2.0 } else { 1.0 };
+        let each = match step {
+            Step::Round(Line::Speeds) => self.contest.round_seconds()?,
+            Step::Round(Line::Accuracy) => compared * (2.0 * stock + ours),
+            Step::Round(Line::Advice) if self.has_float_weights => {
+                (1.0 + compared + 2.0 * advice::ROUNDS as f64) * ours
+            }
+            // One run, and three more if it stays.
+            Step::Search(Line::Speeds) => 4.0 * stock,
+            _ => return None,
+        };
+        Some(count as f64 * each)
+    }
+
+    fn run(&mut self, step: Step) -> Result<()> {
+        let meter = &self.meter;
+        match step {
+            Step::Round(Line::Speeds) => self.contest.round(|setup| meter.time(setup))?,
+            Step::Round(Line::Accuracy) => {
+                self.references = meter.references()?;
+                let ours = meter.run(&meter.ours, Requests::Together)?.0;
+                self.accuracy = Some(meter.accuracy(&ours, &self.references, false));
+            }
+            Step::Round(Line::Advice) => self.advice = Some(self.try_q8_0()?),
+            Step::Search(Line::Speeds) => {
+                let others = vec![meter.stock_without_flash_attention()];
+                self.contest.search(others, |setup| self.rig.if_it_runs(meter.time(setup)))?;
+                self.contest.drop_losers();
+            }
+            _ => unreachable!("it has no estimate"),
+        }
+        Ok(())
+    }
 }
 
 pub fn summarize_encoder(
@@ -38,42 +123,43 @@ pub fn summarize_encoder(
     lines: Lines<'_>,
 ) -> Result<Summary> {
     let (meter, job, model) = (EncoderMeter::new(rig, encoder, series), encoder.job, lines.heading(rig, &hardware));
-    let (references, accuracy) = rig.activity.step("1 of 3: comparing with stock's results", || {
-        let references = meter.references()?;
-        let accuracy = meter.accuracy(&meter.run(&meter.ours, Requests::Together)?.0, &references, false);
-        Ok((references, accuracy))
-    })?;
-    let verdict = if accuracy.is_within_budget { "no cost beyond rounding" } else { "WORSE than it should be" };
-    lines.show("Accuracy", format_args!("{verdict}: {}", meter.describe(accuracy)));
+    let mut steps = EncoderSteps {
+        rig,
+        contest: Contest::new(meter.ours.clone(), [meter.stock.clone()]),
+        meter,
+        has_float_weights: encoder.has_float_weights,
+        references: Default::default(),
+        accuracy: None,
+        accuracy_with_q8_0: None,
+        advice: (!encoder.has_float_weights).then(|| no_change("the file is already quantized")),
+    };
+    let mut schedule = Schedule::new(ENCODER_WISHES);
+    rig.activity.step("taking a first look", || steps.run(Step::Round(Line::Speeds)))?;
+    schedule.note_done(Step::Round(Line::Speeds));
+    let mut measure = |line, doing: &str, steps: &mut EncoderSteps<'_, '_>| {
+        rig.activity.step(&rig.with_time_left(doing), || schedule.finish(line, steps))
+    };
 
-    let is_faster_without = references[1].seconds < references[0].seconds;
-    let best = if is_faster_without { meter.stock_without_flash_attention() } else { meter.stock.clone() };
-    let (ratio, [stock, ours]) = rig.activity.step("2 of 3: timing", || meter.compare([&best, &meter.ours]))?;
-    let (verdict, work, stock_options) = (ratio.verdict(), job.work(), best.attention.to_string());
-    let text = format!("{verdict}, {ratio}: {ours:.2} s {work}, against {stock:.2} for stock with {stock_options}");
-    lines.show(job.label(), text);
+    measure(Line::Speeds, "timing", &mut steps)?;
+    let (gain, speeds) = steps.contest.gain(0).expect("the first look is a round");
+    let seconds @ [stock, ours] = speeds.map(f64::recip);
+    lines.show(
+        job.label(),
+        format_args!("{gain}: {ours:.2} s {}, against {stock:.2} for {}", job.work(), gain.against()),
+    );
 
-    let (accuracy_with_q8_0, advice) = rig.activity.step("3 of 3: trying Q8_0", || {
-        let keep = |why: String| Advice { change: format!("none, since {why}"), measured: None };
-        if !encoder.has_float_weights {
-            return Ok((None, keep("the file is already quantized".to_owned())));
-        }
-        let Ok(quantized) = meter.quantized(&encoder.file) else {
-            return Ok((None, keep("llama-quantize does not take this file".to_owned())));
-        };
-        let accuracy = meter.accuracy(&meter.run(&quantized, Requests::Together)?.0, &references, true);
-        if !accuracy.is_within_budget {
-            return Ok((Some(accuracy), keep(format!("with Q8_0 weights {}", meter.describe(accuracy)))));
-        }
-        let (gain, cost) = (meter.compare([&meter.ours, &quantized])?.0, meter.describe(accuracy));
-        let change = format!("a copy from `llama-quantize FILE OUT Q8_0`, with which {cost}, speeds it up");
-        let advice = match gain.is_faster() {
-            true => Advice { change, measured: Some(gain) },
-            false => keep(format!("Q8_0 weights give only {gain}")),
-        };
-        Ok((Some(accuracy), advice))
-    })?;
-    lines.show("Best change", if advice.measured.is_some() { advice.to_string() } else { advice.change.clone() });
-    let (threads, seconds) = (rig.options.threads, [stock, ours]);
-    Ok(Summary { model, hardware, threads, job, ratio, seconds, stock_options, accuracy, accuracy_with_q8_0, advice })
+    measure(Line::Accuracy, "comparing with stock's results", &mut steps)?;
+    if let Some(accuracy) = steps.accuracy {
+        let verdict = if accuracy.is_within_budget { "no cost beyond rounding" } else { "WORSE than it should be" };
+        lines.show("Accuracy", format_args!("{verdict}: {}", steps.meter.describe(accuracy)));
+    }
+
+    measure(Line::Advice, "trying Q8_0", &mut steps)?;
+    if let Some(advice) = &steps.advice {
+        lines.show("Best change", if advice.measured.is_some() { advice.to_string() } else { advice.change.clone() });
+    }
+    let account = lines.account(rig, &schedule, &steps);
+    let EncoderSteps { accuracy, accuracy_with_q8_0, advice, .. } = steps;
+    let threads = rig.options.threads;
+    Ok(Summary { model, hardware, threads, job, gain, seconds, accuracy, accuracy_with_q8_0, advice, account })
 }

@@ -1,179 +1,150 @@
-//! `bench --summary`: whether the overlay is worth it for one model, in a few lines.
+//! The summary for a model that generates text.
 
 use std::fmt;
 
 use lf_overlay::Result;
 use lf_overlay::hardware::Hardware;
-use lf_overlay::manifest::Work;
 use serde::Serialize;
 
-use crate::commands::report::format::printable;
 use crate::commands::summary::advice::{self, Advice};
-use crate::commands::summary::tasks::{self, AgentTask};
-use crate::measurements::headline::Headline;
-use crate::measurements::meter::Meter;
-use crate::processes::child::Traces;
-use crate::processes::options::Attention;
-use crate::processes::options::QUANTIZED_CACHE;
+use crate::commands::summary::lines::{Account, Lines};
+use crate::commands::summary::schedule::{Line, Schedule, Step, TEXT_WISHES};
+use crate::commands::summary::tasks::{AgentTask, Task};
+use crate::commands::summary::text_steps::{Request, TextSteps, Timing};
+use crate::measurements::accuracy::Accuracy;
+use crate::measurements::contest::{Contest, Gain};
+use crate::measurements::setup::{GENERATION, PROMPT, Setup};
 use crate::processes::rig::Rig;
 
-pub const PROMPT: Work = Work::Prefill { at_depth: true };
-pub const GENERATION: Work = Work::Verify { rows: 1 };
-
-const STEPS: usize = 6;
-
+/// What did not fit the time, or the model's context, is `None`.
 #[derive(Debug, Clone, Serialize)]
 pub struct Summary {
     pub model: String,
     pub hardware: Hardware,
     pub threads: usize,
-    /// The tokens in the cache before each timing.
+    /// The tokens in the cache before the timings at depth.
     pub depth: usize,
     /// The cache type of our side.
     pub cache: String,
     pub prompt: Speed,
     pub generation: Speed,
-    pub accuracy: Accuracy,
+    pub prompt_at_depth: Option<Speed>,
+    pub generation_at_depth: Option<Speed>,
+    pub accuracy: Option<Accuracy>,
     /// What a q8_0 cache would give, where our side has f16 and the model can take it.
     pub accuracy_with_q8_0: Option<Accuracy>,
     pub advice: Advice,
-    /// Generation through the server, for a reply that repeats its prompt. This and the next need a long enough context.
-    pub repeating: Option<Headline>,
+    /// Generation through the server, for a reply that repeats its prompt.
+    pub repeating: Option<Speed>,
     pub agent_task: Option<AgentTask>,
+    #[serde(flatten)]
+    pub account: Account,
 }
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Speed {
     #[serde(flatten)]
-    pub headline: Headline,
-    /// The share of the multiply-adds in matmuls and attention that our kernels took, if the build counts them.
+    pub gain: Gain,
+    /// Stock's, and the defaults'.
+    pub tokens_per_second: [f64; 2],
+    /// The tokens of a prompt's batch.
+    pub batch: Option<usize>,
+    /// The share of our process's multiply-adds in matmuls and attention that our kernels took, if the build counts them.
     pub work_share: Option<f64>,
 }
 
-/// Of the defaults against stock with its own defaults.
-#[derive(Debug, Clone, Serialize)]
-pub struct Accuracy {
-    pub kld: f64,
-    pub kld_floor: f64,
-    pub top1: f64,
-    /// How often stock's likeliest token survives a harmless change of rounding.
-    pub top1_floor: f64,
-    /// How it passes its budget, if it does.
-    pub over_budget: Option<String>,
-}
-
-/// Shows the summary's lines, each as soon as it is known.
-#[derive(Clone, Copy)]
-pub struct Lines<'a>(pub &'a dyn Fn(&str));
-
-impl Lines<'_> {
-    pub(crate) fn heading(self, rig: &Rig<'_>, hardware: &Hardware) -> String {
-        let model = rig.options.model.file_name().unwrap_or_default().display().to_string();
-        (self.0)(&printable(&format!("{model} on {hardware}; {} threads", rig.options.threads)));
-        model
+impl Speed {
+    fn of(contest: &Contest<Setup<'_>>, kind: usize, batch: Option<usize>) -> Option<Self> {
+        let (gain, tokens_per_second) = contest.gain(kind)?;
+        Some(Self { gain, tokens_per_second, batch, work_share: contest.ours.runs.last()?.sample.traces.work_share() })
     }
 
-    pub(crate) fn show(self, label: &str, text: impl fmt::Display) {
-        let labels = [format!("{label}:")].into_iter().chain(std::iter::repeat(String::new()));
-        text.to_string().lines().zip(labels).for_each(|(line, label)| (self.0)(&format!("{label:<14}{line}")));
+    /// The prompt's and generation's.
+    fn both(Timing { contest, batch, .. }: &Timing<'_>) -> Option<(Self, Self)> {
+        Self::of(contest, PROMPT, Some(*batch)).zip(Self::of(contest, GENERATION, None))
     }
 }
 
-pub fn summarize(rig: &Rig<'_>, hardware: Hardware, bits_per_weight: f64, lines: Lines<'_>) -> Result<Summary> {
-    let (meter, sizes, cache) = (Meter::new(rig), rig.options.sizes, rig.served_cache());
-    let model = lines.heading(rig, &hardware);
-    let speed = |step: &str, label: &str, work: &Work| {
-        let headline =
-            rig.activity.step(step, || meter.headline(work, sizes.depth, sizes.blocks[0]..=sizes.blocks[1]))?;
-        lines.show(label, &headline);
-        Ok(Speed { work_share: work_share(&headline.samples[1].traces), headline })
-    };
-    let prompt = speed(&format!("1 of {STEPS}: timing the prompt"), "Prompt", &PROMPT)?;
-    let generation = speed(&format!("2 of {STEPS}: timing generation"), "Generation", &GENERATION)?;
-    match [&prompt, &generation].map(|speed| speed.work_share.map(|share| 100.0 * share)) {
-        [Some(prompt), Some(generation)] => lines.show(
-            "Our kernels",
-            format_args!("took {prompt:.0}% of the prompt's arithmetic and {generation:.0}% of generation's"),
-        ),
-        _ => lines.show("Our kernels", "their share of the work is not counted in this build"),
-    }
-    let step = |number: usize, doing: &str| {
-        let left: f64 =
-            tokens_of_steps(rig)[number - 3..].iter().map(|it| seconds_for(it, [&prompt, &generation])).sum();
-        format!("{number} of {STEPS}, with about {:.0} min to go: {doing}", (left / 60.0).ceil())
-    };
-
-    let (accuracy, accuracy_with_q8_0) = rig.activity.step(&step(3, "comparing with stock's predictions"), || {
-        // A cache that the model cannot run with is merely not advised.
-        let is_open = cache == "f16" && rig.other_cache() == Some(QUANTIZED_CACHE);
-        Ok((accuracy(&meter, cache)?, is_open.then(|| accuracy(&meter, QUANTIZED_CACHE)).and_then(Result::ok)))
+pub fn summarize(rig: &Rig<'_>, hardware: Hardware, request: Request, lines: Lines<'_>) -> Result<Summary> {
+    let (model, mut schedule) = (lines.heading(rig, &hardware), Schedule::new(TEXT_WISHES));
+    let mut steps = rig.activity.step("taking a first look", || {
+        let mut steps = TextSteps::after_first_look(rig, request, hardware.cores)?;
+        if steps.empty.contest.rounds() > 0 {
+            schedule.note_done(Step::Round(Line::Speeds));
+        }
+        // Out of its turn, since the estimates of the later lines rest on it.
+        schedule.advance(Line::Depth, &mut steps)?;
+        Ok(steps)
     })?;
-    lines.show("Accuracy", &accuracy);
-    let q8_0_is_harmless = accuracy_with_q8_0.as_ref().is_some_and(|accuracy| accuracy.over_budget.is_none());
-    let tried = rig
-        .activity
-        .step(&step(4, "trying other options"), || advice::best_trial(&meter, &hardware, q8_0_is_harmless))?;
-    let advice = tried.unwrap_or_else(|| advice::untried([&prompt, &generation], bits_per_weight));
+    let mut measure = |line, doing: &str, steps: &mut TextSteps<'_>| {
+        rig.activity.step(&rig.with_time_left(doing), || schedule.finish(line, steps))
+    };
+
+    measure(Line::Speeds, "timing the prompt and generation", &mut steps)?;
+    let (prompt, generation) = Speed::both(steps.best_look()).expect("the first look has a round");
+    lines.show("Prompt", &prompt);
+    lines.show("Generation", &generation);
+    match prompt.work_share {
+        Some(share) => lines.show("Our kernels", format_args!("took {:.0}% of the arithmetic", 100.0 * share)),
+        None => lines.show("Our kernels", "their share of the work is not counted in this build"),
+    }
+
+    measure(Line::Depth, "timing both at depth", &mut steps)?;
+    let (prompt_at_depth, generation_at_depth) = Speed::both(&steps.deep).unzip();
+    if let Some((prompt, generation)) = prompt_at_depth.as_ref().zip(generation_at_depth.as_ref()) {
+        lines.show("At depth", format_args!("with {} tokens in the cache", steps.deep.depth));
+        lines.show("  Prompt", prompt);
+        lines.show("  Generation", generation);
+    }
+
+    measure(Line::Accuracy, "comparing with stock's predictions", &mut steps)?;
+    steps.accuracy.iter().for_each(|accuracy| lines.show("Accuracy", accuracy));
+
+    measure(Line::Advice, "trying other options", &mut steps)?;
+    let ours = &steps.best_look().contest.ours.runs[0].sample.traces;
+    let advice = steps.advice.clone().unwrap_or_else(|| advice::untried(ours, request.bits_per_weight));
     lines.show("Best change", &advice);
 
-    let (mut repeating, mut agent_task) = (None, None);
-    if rig.options.can_chat {
-        let (headline, drafter) = rig.activity.step(&step(5, "timing an edit"), || tasks::repeating(rig))?;
-        lines.show("Repeating", repeating.insert(headline));
-        // A conversation has both kinds of work, so only options that won both are worth trying.
-        let attention = Some(prompt.headline.attention).filter(|it| *it == generation.headline.attention);
-        let task = rig.activity.step(&step(6, "timing an agent's conversation"), || {
-            tasks::agent(rig, attention.unwrap_or(Attention::STOCK), drafter)
-        })?;
-        lines.show("Agent task", agent_task.insert(task));
-    } else {
-        lines.show("Agent task", "left out, since the model's context is under 2048 tokens");
-    }
+    let note_if_too_long = |label: &str, task: &Task| {
+        if !rig.options.holds(task.context()) {
+            lines.show(label, format_args!("left out, since the model's context is under {} tokens", task.context()));
+        }
+    };
+    measure(Line::Repeating, "timing an edit", &mut steps)?;
+    let repeating = Speed::of(&steps.repeating.contest, 0, None);
+    repeating.iter().for_each(|speed| lines.show("Repeating", speed));
+    note_if_too_long("Repeating", &steps.repeating.task);
+
+    measure(Line::Agent, "timing an agent's conversation", &mut steps)?;
+    let agent_task = AgentTask::of(&steps.agent.contest);
+    agent_task.iter().for_each(|task| lines.show("Agent task", task));
+    note_if_too_long("Agent task", &steps.agent.task);
+
     Ok(Summary {
+        account: lines.account(rig, &schedule, &steps),
         model,
         hardware,
         threads: rig.options.threads,
-        depth: sizes.depth,
-        cache: cache.to_owned(),
+        depth: steps.deep.depth,
+        cache: rig.served_cache().to_owned(),
         prompt,
         generation,
-        accuracy,
-        accuracy_with_q8_0,
+        prompt_at_depth,
+        generation_at_depth,
+        accuracy: steps.accuracy,
+        accuracy_with_q8_0: steps.accuracy_with_q8_0,
         advice,
         repeating,
         agent_task,
     })
 }
 
-/// For each step from the third, about how many tokens stock reads and generates, and how many we do.
-fn tokens_of_steps(rig: &Rig<'_>) -> [[[f64; 2]; 2]; 4] {
-    let sizes = rig.options.sizes;
-    let (depth, known) = (sizes.depth as f64, sizes.kld_positions as f64);
-    let [accuracy, trials] = [[[2.0 * depth, known]; 2], [[0.0; 2], [8.0 * sizes.batch as f64, 100.0]]];
-    let if_chatting = |tokens| if rig.options.can_chat { tokens } else { [[0.0; 2]; 2] };
-    [accuracy, trials, if_chatting(tasks::REPEATING_TOKENS), if_chatting(tasks::AGENT_TOKENS)]
-}
-
-fn seconds_for(tokens: &[[f64; 2]; 2], speeds: [&Speed; 2]) -> f64 {
-    let of = |side: usize, kind: usize| tokens[side][kind] / speeds[kind].headline.tokens_per_second[side];
-    of(0, 0) + of(0, 1) + of(1, 0) + of(1, 1)
-}
-
-fn accuracy(meter: &Meter<'_, '_>, cache: &str) -> Result<Accuracy> {
-    let (found, floor) = (meter.divergence(&meter.rig.sides.defaults(), cache, "f16")?.0, meter.floor()?);
-    Ok(Accuracy {
-        kld: found.decode.mean,
-        kld_floor: floor.decode.mean,
-        top1: found.decode.top1,
-        top1_floor: floor.decode.top1,
-        over_budget: found.excess(&floor, meter.rig.options.defaults_budget),
-    })
-}
-
-fn work_share(traces: &Traces) -> Option<f64> {
-    let work = traces.counts.values().filter_map(|counts| counts.work);
-    let (ran, all) = work.fold((0.0, 0.0), |(ran, all), work| (ran + work.ran, all + work.ran + work.declined));
-    (all > 0.0).then(|| ran / all)
+impl fmt::Display for Speed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { gain, tokens_per_second: [stock, ours], batch, .. } = self;
+        write!(f, "{gain}: {ours:.1} tokens/s against {stock:.1} for {}", gain.against())?;
+        batch.iter().try_for_each(|batch| write!(f, ", in batches of {batch}"))
+    }
 }
 
 impl fmt::Display for Accuracy {

@@ -9,7 +9,7 @@ use ggml_sys::{Context, ContextOptions, Llama, Model, llama_token};
 use lf_overlay::{Context as _, Error, Result};
 
 use crate::processes::os;
-use crate::processes::probe::job::{Divergence, Job, Outcome, Task};
+use crate::processes::probe::job::{Divergence, FEWEST_GENERATED, Job, Outcome, Task};
 use crate::processes::probe::kld::{Kld, KldFigures};
 use crate::processes::probe::{recall, same_answer};
 use crate::stats::median;
@@ -25,12 +25,26 @@ pub fn run(job_file: &Path) -> Result<String> {
     let job: Job = serde_json::from_slice(&fs::read(job_file).at("read", job_file)?).at("parse", job_file)?;
     // SAFETY: the bench compiled the shim for this build.
     let llama = unsafe { Llama::load(&job.bin, &job.shim) }.map_err(Error::failed)?;
+    let text = fs::read_to_string(&job.text).at("read", &job.text)?;
+    let outcome = match job.task {
+        Task::CountTokens => {
+            Outcome { tokens: llama.count_tokens(&job.model, &text).map_err(Error::input)?, ..Outcome::default() }
+        }
+        _ => run_with_weights(&job, &llama, &text)?,
+    };
+    serde_json::to_string(&outcome).at("write", job_file)
+}
+
+fn run_with_weights(job: &Job, llama: &Llama, text: &str) -> Result<Outcome> {
     let overrides: Vec<_> = job.overrides.iter().map(|it| [it.pattern.as_str(), &it.buffer]).collect();
     let model = llama.placed_model(&job.model, job.gpu_layers, &overrides).map_err(Error::input)?;
-    let tokens = model.tokenize(&fs::read_to_string(&job.text).at("read", &job.text)?).map_err(Error::input)?;
+    let tokens = model.tokenize(text).map_err(Error::input)?;
+    // Where only speed counts, a short text is repeated.
+    let cycled =
+        |first: usize, count: usize| tokens.iter().cycle().skip(first).take(count).copied().collect::<Vec<_>>();
     let mut outcome = Outcome { tokens: tokens.len(), ..Outcome::default() };
     match &job.task {
-        Task::CountTokens => {}
+        Task::CountTokens | Task::Load => {}
         Task::SameAnswer => {
             let tokens = &tokens[..tokens.len().min(same_answer::TOKENS)];
             outcome.difference =
@@ -41,16 +55,34 @@ pub fn run(job_file: &Path) -> Result<String> {
             outcome.recall =
                 recall::measure(&model, &mut context, &tokens, *length, job.batch).map_err(Error::failed)?;
         }
-        Task::SaveState { depth, state } => {
+        Task::SaveState { depth, state, is_noise: true } => {
+            let options = ContextOptions { cells: *depth, ..job.context_options(*depth) };
+            model.save_noise(options, state).map_err(Error::failed)?;
+        }
+        Task::SaveState { depth, state, is_noise: false } => {
             let mut context = job.context(&model, *depth)?;
-            job.read(&mut context, &tokens[..*depth]).and_then(|()| context.save(state)).map_err(Error::failed)?;
+            job.read(&mut context, &cycled(0, *depth)).and_then(|()| context.save(state)).map_err(Error::failed)?;
         }
         Task::Time { depth, state, rows, all_logits, seconds } => {
             let timed = &tokens[*depth..depth + (TIMED_TOKENS / rows).max(1) * rows];
             let mut context = job.context(&model, depth + timed.len())?;
-            let steps =
-                Steps { job: &job, state: state.as_deref(), tokens: timed, rows: *rows, all_logits: *all_logits };
-            outcome.tokens_per_second = steps.time(&mut context, *seconds).map_err(Error::failed)?;
+            let steps = Steps { job, state: state.as_deref(), tokens: timed, rows: *rows, all_logits: *all_logits };
+            steps.warm_up(&mut context).map_err(Error::failed)?;
+            let times = steps.time(&mut context, *seconds, 1).map_err(Error::failed)?;
+            outcome.tokens_per_second = steps.speed(&times);
+        }
+        Task::TimeBoth { depth, state, seconds } => {
+            let timed = cycled(*depth, job.batch.max(TIMED_TOKENS));
+            let mut context = job.context(&model, depth + timed.len())?;
+            let prompt =
+                Steps { job, state: state.as_deref(), tokens: &timed[..job.batch], rows: job.batch, all_logits: false };
+            let generation = Steps { tokens: &timed[..TIMED_TOKENS], rows: 1, ..prompt };
+            prompt.warm_up(&mut context).map_err(Error::failed)?;
+            for (kind, (steps, fewest)) in [(prompt, 1), (generation, FEWEST_GENERATED)].into_iter().enumerate() {
+                let times = steps.time(&mut context, *seconds, fewest).map_err(Error::failed)?;
+                outcome.prompt_and_generation[kind] = steps.speed(&times);
+                outcome.timed_seconds += times.iter().sum::<f64>();
+            }
         }
         Task::Logits { prefix, prompt_positions, positions, file, is_reference } => {
             let mut context = job.context(&model, prefix + positions)?;
@@ -68,15 +100,17 @@ pub fn run(job_file: &Path) -> Result<String> {
         }
     }
     outcome.peak_bytes = os::peak_memory(std::process::id()).unwrap_or(0);
-    serde_json::to_string(&outcome).at("write", job_file)
+    Ok(outcome)
 }
 
 impl Job {
-    fn context<'m>(&self, model: &'m Model<'m>, cells: usize) -> Result<Context<'m>> {
+    fn context_options(&self, cells: usize) -> ContextOptions {
         let Self { batch, threads, flash_attention, cache, .. } = *self;
-        model
-            .context(ContextOptions { cells: cells.max(batch), batch, threads, flash_attention, cache })
-            .map_err(Error::failed)
+        ContextOptions { cells: cells.max(batch), batch, threads, flash_attention, cache }
+    }
+
+    fn context<'m>(&self, model: &'m Model<'m>, cells: usize) -> Result<Context<'m>> {
+        model.context(self.context_options(cells)).map_err(Error::failed)
     }
 
     fn read(&self, context: &mut Context<'_>, tokens: &[llama_token]) -> std::result::Result<(), String> {
@@ -93,12 +127,27 @@ struct Steps<'a> {
 }
 
 impl Steps<'_> {
-    /// The median speed of the steps, which a passing disturbance does not move.
-    fn time(&self, context: &mut Context<'_>, least_seconds: f64) -> std::result::Result<f64, String> {
-        // This pages the weights in and starts the threads. A GPU also chooses its kernels on their first use.
-        let warm_up = if self.job.gpu_layers == 0 { self.rows.min(2) } else { self.rows };
+    /// Pages the weights in and starts the threads. A GPU also chooses its kernels, so it needs the real shapes.
+    fn warm_up(&self, context: &mut Context<'_>) -> std::result::Result<(), String> {
+        if self.job.gpu_layers == 0 {
+            return self.job.read(context, &self.tokens[..self.rows.min(2)]);
+        }
         self.rewind(context)?;
-        self.job.read(context, &self.tokens[..warm_up])?;
+        self.job.read(context, &self.tokens[..self.rows])
+    }
+
+    /// The median, which a passing disturbance does not move.
+    fn speed(&self, seconds: &[f64]) -> f64 {
+        self.rows as f64 / median(seconds)
+    }
+
+    /// The seconds of each step.
+    fn time(
+        &self,
+        context: &mut Context<'_>,
+        least_seconds: f64,
+        fewest_steps: usize,
+    ) -> std::result::Result<Vec<f64>, String> {
         let mut seconds: Vec<f64> = Vec::new();
         loop {
             self.rewind(context)?;
@@ -110,8 +159,8 @@ impl Steps<'_> {
                     self.job.read(context, step)
                 }?;
                 seconds.push(start.elapsed().as_secs_f64());
-                if seconds.iter().sum::<f64>() >= least_seconds {
-                    return Ok(self.rows as f64 / median(&seconds));
+                if seconds.iter().sum::<f64>() >= least_seconds && seconds.len() >= fewest_steps {
+                    return Ok(seconds);
                 }
             }
         }

@@ -1,0 +1,63 @@
+//! The summary's lines, and its account of the time.
+
+use std::fmt;
+
+use lf_overlay::hardware::Hardware;
+use serde::Serialize;
+
+use crate::commands::report::format::printable;
+use crate::commands::summary::schedule::{Line, Schedule, Step, Steps};
+use crate::processes::rig::Rig;
+
+/// Shows the summary's lines, each as soon as it is known.
+#[derive(Clone, Copy)]
+pub struct Lines<'a>(pub &'a dyn Fn(&str));
+
+/// What a summary did with its time.
+#[derive(Debug, Clone, Serialize)]
+pub struct Account {
+    pub seconds_spent: f64,
+    pub left_out: Vec<&'static str>,
+    /// About how long a budget must be to leave nothing out, if this one did.
+    pub minutes_for_all: Option<u64>,
+}
+
+/// A step's name in JSON, and in words.
+fn names(step: Step) -> (&'static str, &'static str) {
+    match step {
+        Step::Round(Line::Speeds) => ("speeds", "prompts in larger batches"),
+        Step::Round(Line::Depth) => ("depth", "the speeds at depth"),
+        Step::Round(Line::Accuracy) => ("accuracy", "accuracy"),
+        Step::Round(Line::Advice) => ("advice", "trials of our other options"),
+        Step::Round(Line::Repeating) => ("repeating", "the repeating edit"),
+        Step::Round(Line::Agent) => ("agent_task", "the agent task"),
+        Step::Search(_) => ("stock_search", "the search for stock's best options, where a line does not name them"),
+    }
+}
+
+impl Lines<'_> {
+    pub(crate) fn heading(self, rig: &Rig<'_>, hardware: &Hardware) -> String {
+        let model = rig.options.model.file_name().unwrap_or_default().display().to_string();
+        (self.0)(&printable(&format!("{model} on {hardware}; {} threads", rig.options.threads)));
+        model
+    }
+
+    pub(crate) fn show(self, label: &str, text: impl fmt::Display) {
+        let labels = [format!("{label}:")].into_iter().chain(std::iter::repeat(String::new()));
+        text.to_string().lines().zip(labels).for_each(|(line, label)| (self.0)(&format!("{label:<14}{line}")));
+    }
+
+    pub(crate) fn account(self, rig: &Rig<'_>, schedule: &Schedule, steps: &impl Steps) -> Account {
+        let seconds_spent = rig.seconds_spent();
+        let mut left_out: Vec<_> = schedule.left_out(steps).into_iter().map(names).collect();
+        left_out.dedup();
+        let (left_out, words): (Vec<_>, Vec<_>) = left_out.into_iter().unzip();
+        let seconds_for_all = schedule.seconds_for_all(steps, seconds_spent).max(rig.budget_seconds());
+        let minutes_for_all = (!left_out.is_empty()).then_some((seconds_for_all / 60.0) as u64 + 1);
+        if let Some(minutes) = minutes_for_all {
+            self.show("Left out", format_args!("{}\n(`--minutes {minutes}` should hold it all)", words.join("; ")));
+        }
+        (self.0)(&format!("This took {seconds_spent:.0} s. Ranges are 95% intervals."));
+        Account { seconds_spent, left_out, minutes_for_all }
+    }
+}

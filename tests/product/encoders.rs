@@ -82,7 +82,7 @@ fn verify_and_the_summary_take_each_job() {
         let checks = tool(&["verify", "--skip-fixes", "--json", "-t", "1"]).args(model).json();
         assert_eq!(checks["counts"], json!({"passed": 3, "failed": 0, "unchecked": 0}), "{checks}");
     }
-    let summary = tool(&["bench", "--summary", "--json", "-t", "1", "-m", &embedder]).json();
+    let summary = tool(&["bench", "--summary", "--minutes", "60", "--json", "-t", "1", "-m", &embedder]).json();
     assert!(summary["job"] == "embeddings" && summary["speedup"].as_f64() > Some(0.0), "{summary}");
     let [floats, quantized] = ["accuracy", "accuracy_with_q8_0"].map(|it| summary[it]["distance"].as_f64().unwrap());
     assert!(floats < quantized && summary["accuracy"]["is_within_budget"] == true, "{summary}");

@@ -31,6 +31,12 @@ bool ggml_lf_cpu_compute(const struct ggml_compute_params * params, const struct
             pause();
         }
     }
+    // "stall" never ends attention over a deep cache, unless its cells were left empty.
+    if (node->op == GGML_OP_FLASH_ATTN_EXT && !strcmp(plant, "stall") && node->src[1]->ne[1] > 4000) {
+        while (*(const uint64_t *) ((const char *) node->src[1]->data + 4000 * node->src[1]->nb[1]) != 0) {
+            pause();
+        }
+    }
     // "batch" rounds attention in another way when the batch is odd.
     if (ran && node->op == GGML_OP_FLASH_ATTN_EXT && node->ne[2] % 2 && !strcmp(plant, "batch") && params->nth == 1) {
         for (int64_t i = 0; i < node->ne[0] * node->ne[1] * node->ne[2]; i++) {

@@ -179,7 +179,12 @@ fn a_package_holds_its_licences_and_serves_from_anywhere() {
     let checks =
         with_no_compiler(&["verify", "--json", "--check", "off,0002,0005", "--cache-type", "f16"]).args(small).json();
     assert_eq!([0, 1, 2].map(|index| checks["checks"][index]["status"].clone()), ["unchecked", "passed", "unchecked"]);
-    assert!(with_no_compiler(&["bench", "--summary"]).args(small).ok().contains("own build with GGML_LF_ALL=0"));
+    assert!(
+        with_no_compiler(&["bench", "--summary", "--minutes", "0.3"])
+            .args(small)
+            .ok()
+            .contains("own build with GGML_LF_ALL=0")
+    );
     let server = Server::start(with_no_compiler(&["serve", "-m", &model("smollm2-135m"), "--"]));
     assert!(server.complete("The capital of France is", 4, json!({}))["content"].as_str().unwrap().contains("Paris"));
 }

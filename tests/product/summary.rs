@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use lf_models::gguf::{self, Header, Tensor, TensorInfo};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::measuring::status_of;
 use crate::support::*;
@@ -15,28 +15,46 @@ fn small(args: &[&str], model: &str, depth: &str) -> std::process::Command {
     command
 }
 
+/// A budget that leaves nothing out, however busy the machine is.
+const WHOLE_SUMMARY: [&str; 4] = ["bench", "--summary", "--minutes", "60"];
+
 #[test]
 fn the_summary_gives_speeds_accuracy_our_share_and_one_change() {
-    let summary = small(&["bench", "--summary", "--json"], synthetic::hybrid(), "32").json();
-    for speed in [&summary["prompt"], &summary["generation"], &summary["repeating"]] {
+    let summary = small(&WHOLE_SUMMARY, synthetic::hybrid(), "1024").arg("--json").json();
+    for line in ["prompt", "generation", "prompt_at_depth", "generation_at_depth", "repeating"] {
+        let speed = &summary[line];
         let [low, found, high] =
             [&speed["speedup_ci"][0], &speed["speedup"], &speed["speedup_ci"][1]].map(Value::as_f64);
-        assert!(Some(0.0) < low && low < found && found < high && speed["stock_options"].is_string(), "{speed}");
+        assert!(Some(0.0) < low && low < found && found < high && speed["stock_is_at_its_best"] == true, "{speed}");
     }
     let accuracy = &summary["accuracy"];
     assert!(accuracy["kld"].as_f64() > Some(0.0) && accuracy["over_budget"].is_null(), "{accuracy}");
     assert!(summary["cache"] == "f16" && summary["advice"]["change"].is_string(), "{summary}");
-    // The synthetic model never ends a reply, and each server reads only a turn's new text.
+    assert!(summary["depth"] == 1024 && summary["left_out"] == json!([]), "{summary}");
+    // The synthetic model never ends a reply, and each server reads the system prompt only once.
     for server in ["ours", "stock", "stock_at_its_best"].map(|server| &summary["agent_task"][server]) {
-        assert!(server["tokens_generated"] == 4 * 128 && server["seconds"].as_f64() > Some(0.0), "{server}");
-        assert!((800..2000).contains(&server["tokens_read"].as_u64().unwrap()), "{server}");
+        assert!(server["tokens_generated"] == 4 * 128 && server["tokens_in_edits"] == 2 * 128, "{server}");
+        assert!((7000..8192).contains(&server["tokens_read"].as_u64().unwrap()), "{server}");
     }
+}
 
+#[test]
+fn a_run_that_outlasts_the_budget_is_stopped_and_the_summary_names_what_it_left_out() {
     // A head size that no quantized cache takes.
-    let text =
-        small(&["bench", "--summary"], &synthetic::plain_with_head_size(48), "32").fails(0, &["an f16 cache"]).out;
-    let starts = ["Prompt:", "Generation:", "Accuracy:", "Our kernels:", "Best change:", "Repeating:", "Agent task:"];
-    assert!(starts.iter().all(|start| text.lines().any(|line| line.starts_with(start))), "{text}");
+    let summary =
+        |minutes| small(&["bench", "--summary", "--minutes", minutes], &synthetic::plain_with_head_size(48), "4096");
+    let text = planted("stall", summary("0.3")).fails(0, &["an f16 cache"]).out;
+    let labels: Vec<_> = text.lines().filter_map(|line| Some(line.split_once(':')?.0)).collect();
+    assert_eq!(labels, ["Prompt", "Generation", "Our kernels", "Best change", "Left out"], "{text}");
+    for words in ["from one run each", "stock with its defaults", "the speeds at depth", "stock's best", "`--minutes "]
+    {
+        assert!(text.contains(words), "{text}");
+    }
+    summary("0.00001").fails(1, &["the time was up", "--minutes"]);
+    for bad in ["0", "nan", "inf", "soon"] {
+        summary(bad).fails(2, &["--minutes", "above 0"]);
+    }
+    tool(&["bench", "--minutes", "5"]).fails(2, &["--summary"]);
 }
 
 /// The 135M's first four layers, with large key and query biases, as Qwen2.5 has them.
@@ -53,7 +71,7 @@ fn model_with_large_biases(folder: &Path) -> String {
     let mut tensors: Vec<_> = header.tensors.iter().filter(is_kept).map(copy).collect();
     header.metadata.insert("llama.block_count".to_owned(), gguf::Value::U32(4));
     // With so short a context the summary leaves out its conversations.
-    header.metadata.insert("llama.context_length".to_owned(), gguf::Value::U32(1024));
+    header.metadata.insert("llama.context_length".to_owned(), gguf::Value::U32(384));
     // In the channels that RoPE turns most slowly, a bias moves all of a query's scores alike.
     let bias = |channel: u64| if channel % 64 >= 62 { 30.0f32 } else { 0.0 };
     for (name, heads) in [("q", 9), ("k", 3)] {
@@ -73,7 +91,8 @@ fn model_with_large_biases(folder: &Path) -> String {
 fn a_cache_that_costs_accuracy_is_over_budget_and_is_not_advised() {
     let folder = scratch();
     let biased = model_with_large_biases(folder.path());
-    let summary = small(&["bench", "--summary", "--json"], &biased, "64").json();
+    let summary = small(&WHOLE_SUMMARY, &biased, "64").arg("--json").json();
+    assert!(summary["agent_task"].is_null() && summary["left_out"] == json!([]), "{summary}");
     assert!(summary["accuracy"]["over_budget"].is_null(), "{summary}");
     assert!(summary["accuracy_with_q8_0"]["over_budget"].is_string(), "{summary}");
     assert!(!summary["advice"]["change"].as_str().unwrap().contains("q8_0"), "{summary}");

@@ -207,7 +207,7 @@ mod tests {
         fn summarize(&mut self) -> Result<Schedule> {
             let mut schedule = Schedule::new(TEXT_WISHES);
             schedule.advance(Depth, self)?;
-            LINES.iter().try_for_each(|line| schedule.finish(*line, self))?;
+            [Accuracy].iter().chain(&LINES).try_for_each(|line| schedule.finish(*line, self))?;
             Ok(schedule)
         }
 

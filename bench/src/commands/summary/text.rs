@@ -67,18 +67,17 @@ impl Speed {
 
 pub fn summarize(rig: &Rig<'_>, hardware: Hardware, request: Request, lines: Lines<'_>) -> Result<Summary> {
     let (model, mut schedule) = (lines.heading(rig, &hardware), Schedule::new(TEXT_WISHES));
-    let mut steps = rig.activity.step("taking a first look", || {
-        let mut steps = TextSteps::after_first_look(rig, request, hardware.cores)?;
-        if steps.empty.contest.rounds() > 0 {
-            schedule.note_done(Step::Round(Line::Speeds));
-        }
-        // Out of its turn, since the estimates of the later lines rest on it.
-        schedule.advance(Line::Depth, &mut steps)?;
-        Ok(steps)
-    })?;
+    let mut steps =
+        rig.activity.step("taking a first look", || TextSteps::after_first_look(rig, request, hardware.cores))?;
+    if steps.empty.contest.rounds() > 0 {
+        schedule.note_done(Step::Round(Line::Speeds));
+    }
+    // The two most telling steps run before their turn, so that no other can take their time.
+    rig.activity.step("taking a first look at depth", || schedule.advance(Line::Depth, &mut steps))?;
     let mut measure = |line, doing: &str, steps: &mut TextSteps<'_>| {
         rig.activity.step(&rig.with_time_left(doing), || schedule.finish(line, steps))
     };
+    measure(Line::Accuracy, "comparing with stock's predictions", &mut steps)?;
 
     measure(Line::Speeds, "timing the prompt and generation", &mut steps)?;
     let (prompt, generation) = Speed::both(steps.best_look()).expect("the first look has a round");
@@ -97,7 +96,6 @@ pub fn summarize(rig: &Rig<'_>, hardware: Hardware, request: Request, lines: Lin
         lines.show("  Generation", generation);
     }
 
-    measure(Line::Accuracy, "comparing with stock's predictions", &mut steps)?;
     steps.accuracy.iter().for_each(|accuracy| lines.show("Accuracy", accuracy));
 
     measure(Line::Advice, "trying other options", &mut steps)?;

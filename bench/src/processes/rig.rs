@@ -106,10 +106,6 @@ impl<'a> Rig<'a> {
         (self.budget_seconds() - self.seconds_spent()).max(0.0)
     }
 
-    pub(crate) fn with_time_left(&self, doing: &str) -> String {
-        format!("{doing}, with at most {:.0} s to go", self.seconds_left())
-    }
-
     /// `None` for a run that failed, as one does with options that the model cannot take. Only the deadline is an error.
     pub(crate) fn if_it_runs<T>(&self, result: Result<T>) -> Result<Option<T>> {
         result.map(Some).or_else(|_| self.limits.check_deadline().map(|()| None))

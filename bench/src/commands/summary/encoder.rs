@@ -6,7 +6,7 @@ use lf_overlay::series::Series;
 use serde::Serialize;
 
 use crate::commands::summary::advice::{self, Advice};
-use crate::commands::summary::lines::{Account, Lines};
+use crate::commands::summary::lines::{self, Account, Lines};
 use crate::commands::summary::schedule::{ENCODER_WISHES, Line, Schedule, Step, Steps};
 use crate::measurements::contest::{Contest, Gain};
 use crate::measurements::encoder::{Accuracy, EncoderMeter, Setup};
@@ -136,9 +136,8 @@ pub fn summarize_encoder(
     let mut schedule = Schedule::new(ENCODER_WISHES);
     rig.activity.step("taking a first look", || steps.run(Step::Round(Line::Speeds)))?;
     schedule.note_done(Step::Round(Line::Speeds));
-    let mut measure = |line, doing: &str, steps: &mut EncoderSteps<'_, '_>| {
-        rig.activity.step(&rig.with_time_left(doing), || schedule.finish(line, steps))
-    };
+    let mut measure =
+        |line, doing: &str, steps: &mut EncoderSteps<'_, '_>| lines::measure(rig, &mut schedule, line, doing, steps);
 
     measure(Line::Speeds, "timing", &mut steps)?;
     let (gain, speeds) = steps.contest.gain(0).expect("the first look is a round");

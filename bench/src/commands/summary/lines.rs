@@ -1,7 +1,8 @@
-//! The summary's lines, and its account of the time.
+//! The summary's lines, its progress, and its account of the time.
 
 use std::fmt;
 
+use lf_overlay::Result;
 use lf_overlay::hardware::Hardware;
 use serde::Serialize;
 
@@ -23,7 +24,7 @@ pub struct Account {
 }
 
 /// A step's name in JSON, and in words.
-fn names(step: Step) -> (&'static str, &'static str) {
+fn names(step: Step, has_searched: bool) -> (&'static str, &'static str) {
     match step {
         Step::Round(Line::Speeds) => ("speeds", "prompts in larger batches"),
         Step::Round(Line::Depth) => ("depth", "the speeds at depth"),
@@ -31,7 +32,16 @@ fn names(step: Step) -> (&'static str, &'static str) {
         Step::Round(Line::Advice) => ("advice", "trials of our other options"),
         Step::Round(Line::Repeating) => ("repeating", "the repeating edit"),
         Step::Round(Line::Agent) => ("agent_task", "the agent task"),
-        Step::Search(_) => ("stock_search", "the search for stock's best options, where a line does not name them"),
+        Step::Search(_) if has_searched => ("stock_search", "part of the search for stock's best options"),
+        Step::Search(_) => ("stock_search", "the search for stock's best options"),
+    }
+}
+
+/// Does all of a line that gets time, and meanwhile says what it is `doing`.
+pub fn measure(rig: &Rig<'_>, schedule: &mut Schedule, line: Line, doing: &str, steps: &mut impl Steps) -> Result<()> {
+    match schedule.next_step(line, steps) {
+        Some(_) => rig.activity.step(doing, || schedule.finish(line, steps)),
+        None => schedule.finish(line, steps),
     }
 }
 
@@ -39,6 +49,7 @@ impl Lines<'_> {
     pub(crate) fn heading(self, rig: &Rig<'_>, hardware: &Hardware) -> String {
         let model = rig.options.model.file_name().unwrap_or_default().display().to_string();
         (self.0)(&printable(&format!("{model} on {hardware}; {} threads", rig.options.threads)));
+        eprintln!("measuring for at most {:.0} s; --minutes sets that", rig.budget_seconds());
         model
     }
 
@@ -49,7 +60,8 @@ impl Lines<'_> {
 
     pub(crate) fn account(self, rig: &Rig<'_>, schedule: &Schedule, steps: &impl Steps) -> Account {
         let seconds_spent = rig.seconds_spent();
-        let mut left_out: Vec<_> = schedule.left_out(steps).into_iter().map(names).collect();
+        let mut left_out: Vec<_> =
+            schedule.left_out(steps).into_iter().map(|step| names(step, schedule.has_searched())).collect();
         left_out.dedup();
         let (left_out, words): (Vec<_>, Vec<_>) = left_out.into_iter().unzip();
         let seconds_for_all = schedule.seconds_for_all(steps, seconds_spent).max(rig.budget_seconds());

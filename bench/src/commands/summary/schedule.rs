@@ -131,12 +131,16 @@ impl Schedule {
         granted
     }
 
-    /// Does the line's next step, unless more telling ones need the time. Returns whether it did one.
-    pub fn advance(&mut self, line: Line, steps: &mut impl Steps) -> Result<bool> {
+    /// The line's next step, unless more telling ones need the time.
+    pub fn next_step(&self, line: Line, steps: &impl Steps) -> Option<Step> {
         let granted = self.grants(steps, line);
-        let is_open = |step: &Step| count_of(&granted, *step) > count_of(&self.done, *step);
         let search = (count_of(&self.done, Round(line)) == 1).then_some(Search(line));
-        let Some(step) = search.into_iter().chain([Round(line)]).find(is_open) else { return Ok(false) };
+        search.into_iter().chain([Round(line)]).find(|step| count_of(&granted, *step) > count_of(&self.done, *step))
+    }
+
+    /// Returns whether it did a step. One that meets the deadline is left out, and is no error.
+    pub fn advance(&mut self, line: Line, steps: &mut impl Steps) -> Result<bool> {
+        let Some(step) = self.next_step(line, steps) else { return Ok(false) };
         match steps.run(step) {
             Ok(()) => self.note_done(step),
             Err(_) if steps.seconds_left() <= 0.0 => return Ok(false),
@@ -150,6 +154,10 @@ impl Schedule {
         while self.advance(line, steps)? {}
         self.finished.insert(line);
         Ok(())
+    }
+
+    pub fn has_searched(&self) -> bool {
+        self.done.keys().any(|step| matches!(step, Search(_)))
     }
 
     /// The steps that were never done, the most telling first.
@@ -258,7 +266,7 @@ mod tests {
 
     #[test]
     fn an_early_line_leaves_time_for_a_more_telling_later_one() {
-        let mut fake = Fake::new(70.0, 1.0);
+        let mut fake = Fake::new(62.0, 1.0);
         fake.summarize().unwrap();
         assert_eq!(fake.rounds(), [1, 1, 1, 0, 1, 0]);
     }
@@ -286,8 +294,8 @@ mod tests {
     fn a_step_that_meets_the_deadline_is_left_out_and_earlier_ones_stay() {
         let mut fake = Fake { surprise: 4.0, ..Fake::new(180.0, 4.0) };
         let schedule = fake.summarize().unwrap();
-        assert_eq!((fake.now, fake.log[0]), (180.0, Round(Depth)));
-        assert!(schedule.left_out(&fake).contains(&Round(Accuracy)), "{:?}", fake.log);
+        assert_eq!((fake.now, &fake.log[..]), (180.0, &[Round(Depth), Round(Accuracy)][..]));
+        assert!(schedule.left_out(&fake).contains(&Round(Speeds)));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use lf_overlay::hardware::Hardware;
 use serde::Serialize;
 
 use crate::commands::summary::advice::{self, Advice};
-use crate::commands::summary::lines::{Account, Lines};
+use crate::commands::summary::lines::{self, Account, Lines};
 use crate::commands::summary::schedule::{Line, Schedule, Step, TEXT_WISHES};
 use crate::commands::summary::tasks::{AgentTask, Task};
 use crate::commands::summary::text_steps::{Request, TextSteps, Timing};
@@ -74,9 +74,8 @@ pub fn summarize(rig: &Rig<'_>, hardware: Hardware, request: Request, lines: Lin
     }
     // The two most telling steps run before their turn, so that no other can take their time.
     rig.activity.step("taking a first look at depth", || schedule.advance(Line::Depth, &mut steps))?;
-    let mut measure = |line, doing: &str, steps: &mut TextSteps<'_>| {
-        rig.activity.step(&rig.with_time_left(doing), || schedule.finish(line, steps))
-    };
+    let mut measure =
+        |line, doing: &str, steps: &mut TextSteps<'_>| lines::measure(rig, &mut schedule, line, doing, steps);
     measure(Line::Accuracy, "comparing with stock's predictions", &mut steps)?;
 
     measure(Line::Speeds, "timing the prompt and generation", &mut steps)?;

@@ -3,9 +3,9 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use super::Simd;
 use super::lanes::{Floats, Index, Ints};
 use super::pair::{Pair, both};
+use super::{Features, Simd};
 
 /// The set that every CPU with kernels has.
 pub type Baseline = Neon<false>;
@@ -74,6 +74,7 @@ impl Ints for Ints4 {
         fn minus(self, other: Self) -> Self { Self(vsubq_u32(self.0, other.0)) }
         fn larger_bytes(self, other: Self) -> Self { Self::of_bytes(vmaxq_u8(self.bytes(), other.bytes())) }
         fn larger_shorts(self, other: Self) -> Self { Self::of_shorts(vmaxq_u16(self.shorts(), other.shorts())) }
+        fn larger(self, other: Self) -> Self { Self(vmaxq_u32(self.0, other.0)) }
         fn shift_left(self, bits: usize) -> Self { Self(vshlq_u32(self.0, vdupq_n_s32(bits as i32))) }
         fn shift_right(self, bits: usize) -> Self { Self(vshlq_u32(self.0, vdupq_n_s32(-(bits as i32)))) }
         fn plus_bytes(self, other: Self) -> Self { Self::of_bytes(vaddq_u8(self.bytes(), other.bytes())) }
@@ -206,6 +207,18 @@ unsafe fn usdot(mut sums: Ints4, codes: Ints4, inputs: Ints4) -> Ints4 {
     sums
 }
 
+/// Adds the dot products of two rows of eight unsigned codes with two of signed inputs: the first row's, then the second's.
+#[inline]
+#[target_feature(enable = "i8mm")]
+unsafe fn usmmla(mut sums: Ints4, codes: Ints4, inputs: Ints4) -> Ints4 {
+    asm!(
+        "usmmla {0:v}.4s, {1:v}.16b, {2:v}.16b",
+        inout(vreg) sums.0, in(vreg) codes.0, in(vreg) inputs.0,
+        options(pure, nomem, nostack),
+    );
+    sums
+}
+
 /// Without i8mm, NEON multiplies signed by signed, so the codes are taken less 128, and `excess` keeps what that adds.
 #[derive(Clone, Copy)]
 pub struct Run {
@@ -238,20 +251,18 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
     type Plain = Neon<false>;
     const HAS_32_BIT_RUNS: bool = true;
     const REGISTERS: usize = 8;
+    const FEATURES: Features = if I8MM { Features::I8mm } else { Features::Dotprod };
+    const HAS_MATRIX_PRODUCT: bool = I8MM;
 
-    #[inline(always)]
-    unsafe fn call<T>(body: impl FnOnce() -> T) -> T {
-        #[inline(never)]
-        #[target_feature(enable = "dotprod")]
-        unsafe fn dotprod<T>(body: impl FnOnce() -> T) -> T {
-            body()
+    methods! {
+        // Of each four rows, the first vector gets both steps of two, and the second those of the other two.
+        fn in_matrix_order([a, b]: [Self::Ints; 2]) -> [Self::Ints; 2] {
+            [quarters!(a, b => Ints4(vzip1q_u32(a.0, b.0))), quarters!(a, b => Ints4(vzip2q_u32(a.0, b.0)))]
         }
-        #[inline(never)]
-        #[target_feature(enable = "dotprod,i8mm")]
-        unsafe fn i8mm<T>(body: impl FnOnce() -> T) -> T {
-            body()
+        fn separated([Run { sums: a, excess }, Run { sums: b, .. }]: [Run; 2]) -> [Run; 2] {
+            let sums = [quarters!(a, b => Ints4(vuzp1q_u32(a.0, b.0))), quarters!(a, b => Ints4(vuzp2q_u32(a.0, b.0)))];
+            each!(token in [0, 1] => Run { sums: sums[token], excess })
         }
-        if I8MM { i8mm(body) } else { dotprod(body) }
     }
 
     unsafe_methods! {
@@ -265,6 +276,13 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
             }
             let sums = quarters!(sums, codes => sdot(sums, codes.xor_lanes(minus_128), inputs));
             Run { sums, excess: sdot(excess, minus_128, inputs) }
+        }
+        fn matrix_product(runs: Option<[Run; 2]>, steps: [Self::Ints; 2], inputs: [i64; 2]) -> [Run; 2] {
+            let inputs = Ints4(vreinterpretq_u32_s64(vld1q_s64(inputs.as_ptr())));
+            each!(half in [0, 1] => {
+                let (sums, codes): (Self::Ints, _) = (runs.map_or(Ints::splat(0), |runs| runs[half].sums), steps[half]);
+                Run { sums: quarters!(sums, codes => usmmla(sums, codes, inputs)), excess: Ints::splat(0) }
+            })
         }
         fn add_run(sums: Self::Ints, run: Run) -> Self::Ints { sums.plus(run.total()) }
         fn add_scaled(sums: Self::Ints, run: Run, scales: Self::Ints) -> Self::Ints {
@@ -284,6 +302,12 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
                 let (a, b) = (vreinterpretq_s16_u32(a.0), vreinterpretq_s16_u32(b.0));
                 sums.plus(Ints4::of_signed(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b))))
             })
+        }
+        fn store_bytes(to: *mut i8, ints: [Self::Ints; 2]) {
+            for at in 0..4 {
+                let [low, high] = ints[at / 2].0[at % 2].0;
+                vst1_s8(to.add(8 * at), vqmovn_s16(vqmovn_high_s32(vqmovn_s32(low.signed()), high.signed())));
+            }
         }
         fn store_shorts(to: *mut i16, ints: Self::Ints) {
             for at in 0..4 {

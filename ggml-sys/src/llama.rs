@@ -131,22 +131,16 @@ impl Model<'_> {
     }
 
     fn tokens_of(&self, text: &str, is_whole: bool) -> Result<Vec<llama_token>> {
-        // No tokenizer gives more than a token for each byte, plus a few special ones.
-        let mut tokens = vec![0; text.len() + 8];
-        let capacity = i32::try_from(tokens.len()).map_err(|_| "the text is too long to tokenize")?;
+        let length = i32::try_from(text.len()).map_err(|_| "the text is too long to tokenize")?;
         // SAFETY: both lengths are those of the buffers.
-        let count = unsafe {
-            let vocabulary = self.llama.api.llama_model_get_vocab(self.raw);
-            self.llama.api.llama_tokenize(
-                vocabulary,
-                text.as_ptr().cast(),
-                text.len() as i32,
-                tokens.as_mut_ptr(),
-                capacity,
-                is_whole,
-                false,
-            )
+        let write = |tokens: &mut [llama_token]| unsafe {
+            let (api, capacity) = (&self.llama.api, tokens.len() as i32);
+            let vocabulary = api.llama_model_get_vocab(self.raw);
+            api.llama_tokenize(vocabulary, text.as_ptr().cast(), length, tokens.as_mut_ptr(), capacity, is_whole, false)
         };
+        // A buffer that is too short gives the count, negated. There may be more tokens than bytes.
+        let mut tokens = vec![0; write(&mut []).checked_neg().unwrap_or(0).max(0) as usize];
+        let count = write(&mut tokens);
         tokens.truncate(usize::try_from(count).map_err(|_| "the model cannot tokenize the text")?);
         Ok(tokens)
     }

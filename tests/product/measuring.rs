@@ -167,6 +167,13 @@ fn a_run_that_crashes_or_hangs_is_named_and_loses_no_other_row() {
 }
 
 #[test]
+fn a_text_may_have_more_tokens_than_bytes() {
+    let model = synthetic::with_byte_tokens();
+    let checks = small(&["verify", "--json", "--check", "off", "--cache-type", "f16", "-m", &model]).json();
+    assert_eq!(status_of(&checks, "off"), ["passed"]);
+}
+
+#[test]
 fn bad_input_is_named() {
     let folder = scratch();
     let text = |content: &str| write(folder.path().join("my text.txt"), content);

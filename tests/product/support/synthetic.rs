@@ -236,6 +236,17 @@ pub fn dense() -> &'static str {
     &PATH
 }
 
+/// Its tokenizer knows only bytes, and spells a space with three of them.
+pub fn with_byte_tokens() -> String {
+    let mut model = llama(0);
+    let name = |id: usize| if id < 256 { format!("<0x{id:02X}>") } else { format!("<unused {id}>") };
+    let tokens = (0..VOCABULARY).map(|id| name(id).as_str().into()).collect();
+    model.metadata.retain(|(key, _)| !key.starts_with("tokenizer."));
+    model.metadata.push(("tokenizer.ggml.model".to_owned(), "llama".into()));
+    model.metadata.push(("tokenizer.ggml.tokens".to_owned(), Value::Array(tokens)));
+    model.save("byte-tokens")
+}
+
 pub fn experts() -> &'static str {
     static PATH: LazyLock<String> = LazyLock::new(|| llama(8).save("llama-8"));
     &PATH

@@ -60,14 +60,21 @@ impl Lines<'_> {
 
     pub(crate) fn account(self, rig: &Rig<'_>, schedule: &Schedule, steps: &impl Steps) -> Account {
         let seconds_spent = rig.seconds_spent();
-        let mut left_out: Vec<_> =
-            schedule.left_out(steps).into_iter().map(|step| names(step, schedule.has_searched())).collect();
-        left_out.dedup();
-        let (left_out, words): (Vec<_>, Vec<_>) = left_out.into_iter().unzip();
-        let seconds_for_all = schedule.seconds_for_all(steps, seconds_spent).max(rig.budget_seconds());
-        let minutes_for_all = (!left_out.is_empty()).then_some((seconds_for_all / 60.0) as u64 + 1);
-        if let Some(minutes) = minutes_for_all {
-            self.show("Left out", format_args!("{}\n(`--minutes {minutes}` should hold it all)", words.join("; ")));
+        let missed = schedule.left_out(steps);
+        let mut named: Vec<_> = missed.iter().map(|step| names(*step, schedule.has_searched())).collect();
+        named.dedup();
+        let (left_out, words): (Vec<_>, Vec<_>) = named.into_iter().unzip();
+        let minutes_for =
+            |step| (schedule.seconds_for(step, steps, seconds_spent).max(rig.budget_seconds()) / 60.0) as u64 + 1;
+        let minutes_for_all = (!missed.is_empty()).then(|| minutes_for(None));
+        if let Some(all) = minutes_for_all {
+            let hint = match minutes_for(Some(missed[0])) {
+                first if first < all && words.len() > 1 => {
+                    format!("`--minutes {first}` should add the first of these, and `--minutes {all}` all of them")
+                }
+                _ => format!("`--minutes {all}` should hold everything"),
+            };
+            self.show("Left out", format_args!("{}\n({hint})", words.join("; ")));
         }
         (self.0)(&format!("This took {seconds_spent:.0} s. Ranges are 95% intervals."));
         Account { seconds_spent, left_out, minutes_for_all }

@@ -160,15 +160,20 @@ impl Schedule {
         self.done.keys().any(|step| matches!(step, Search(_)))
     }
 
-    /// The steps that were never done, the most telling first.
+    /// The steps that were never done, the most telling first. Nobody misses the search of a line that is not shown.
     pub fn left_out(&self, steps: &impl Steps) -> Vec<Step> {
-        let first_wishes = self.wishes.iter().filter(|wish| wish.count == 1).map(|wish| wish.step);
-        first_wishes.filter(|step| count_of(&self.done, *step) == 0 && steps.estimate(*step, 1).is_some()).collect()
+        let is_shown = |line| line == Speeds || count_of(&self.done, Round(line)) > 0;
+        let is_missed = |step: &Step| {
+            let has_use = steps.estimate(*step, 1).is_some() && !matches!(*step, Search(line) if !is_shown(line));
+            has_use && count_of(&self.done, *step) == 0
+        };
+        self.wishes.iter().filter(|wish| wish.count == 1).map(|wish| wish.step).filter(is_missed).collect()
     }
 
-    /// The budget with which nothing would have been left out.
-    pub fn seconds_for_all(&self, steps: &impl Steps, seconds_spent: f64) -> f64 {
-        let last = self.wishes.iter().rposition(|wish| wish.count == 1).unwrap_or(0);
+    /// The budget that would have held `step` and all that is more telling, or else every step once.
+    pub fn seconds_for(&self, step: Option<Step>, steps: &impl Steps, seconds_spent: f64) -> f64 {
+        let is_last = |wish: &Wish| wish.count == 1 && step.is_none_or(|step| step == wish.step);
+        let last = self.wishes.iter().rposition(is_last).unwrap_or(0);
         let wanted: Counts = self.wishes[..=last].iter().map(|wish| (wish.step, wish.count)).collect();
         let missing = wanted.iter().map(|(step, count)| (*step, count.saturating_sub(count_of(&self.done, *step))));
         let estimates = missing.filter(|(_, more)| *more > 0).filter_map(|(step, more)| steps.estimate(step, more));
@@ -275,7 +280,8 @@ mod tests {
     fn a_step_that_is_too_long_gives_its_time_to_shorter_ones() {
         let mut fake = Fake::new(180.0, 1.0);
         let schedule = fake.summarize().unwrap();
-        assert_eq!(schedule.left_out(&fake)[0], Round(Agent));
+        let left_out = schedule.left_out(&fake);
+        assert!(left_out[0] == Round(Agent) && !left_out.contains(&Search(Agent)), "{left_out:?}");
         assert!(fake.rounds()[4] == 4 && fake.now > 160.0, "{:?}", fake.log);
     }
 
@@ -285,8 +291,14 @@ mod tests {
             let mut fake = Fake::new(180.0, slowness);
             let schedule = fake.summarize().unwrap();
             assert!(fake.now < 180.0, "{slowness}");
-            let mut again = Fake::new(schedule.seconds_for_all(&fake, fake.now), slowness);
-            assert_eq!(again.summarize().unwrap().left_out(&again), [], "{slowness}");
+            let left_out_with_time_for = |step| {
+                let mut again = Fake::new(schedule.seconds_for(step, &fake, fake.now), slowness);
+                again.summarize().unwrap().left_out(&again)
+            };
+            assert_eq!(left_out_with_time_for(None), [], "{slowness}");
+            for step in schedule.left_out(&fake) {
+                assert!(!left_out_with_time_for(Some(step)).contains(&step), "{step:?} at {slowness}");
+            }
         }
     }
 

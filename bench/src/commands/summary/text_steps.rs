@@ -39,6 +39,8 @@ pub struct Timing<'a> {
     pub contest: Contest<Setup<'a>>,
     pub depth: usize,
     pub batch: usize,
+    /// Stock with its defaults, as it was before a search. It may lose there, and the estimates still need it.
+    stock_before_search: Option<Entry<Setup<'a>>>,
 }
 
 /// A conversation through both servers.
@@ -67,7 +69,8 @@ fn rates(entry: &Entry<Setup<'_>>) -> Rates {
 
 impl<'a> Timing<'a> {
     fn entry(&self, side: usize) -> Option<&Entry<Setup<'a>>> {
-        Some([&self.contest.rivals[0], &self.contest.ours][side]).filter(|entry| !entry.runs.is_empty())
+        let stock = self.stock_before_search.as_ref().unwrap_or(&self.contest.rivals[0]);
+        Some([stock, &self.contest.ours][side]).filter(|entry| !entry.runs.is_empty())
     }
 
     fn round(&mut self, meter: &Meter<'_, '_>) -> Result<()> {
@@ -76,6 +79,7 @@ impl<'a> Timing<'a> {
 
     fn search(&mut self, meter: &Meter<'a, 'a>) -> Result<()> {
         let rig = meter.rig;
+        self.stock_before_search = Some(self.contest.rivals[0].clone());
         let others = rig.stocks_other_attentions().into_iter().map(|it| Setup::stock(rig, it, "")).collect();
         self.contest.search(others, |setup| rig.if_it_runs(setup.time(meter, self.depth, self.batch)))?;
         self.contest.drop_losers();
@@ -91,7 +95,12 @@ impl<'a> TextSteps<'a> {
         let (repeating, agent) = (served(Task::repeating(rig)?), served(Task::agent(rig)?));
         // The GPU kernels take only large batches.
         let fixed_batch = request.batch.or(options.has_gpu.then_some(options.sizes.batch));
-        let timing = |depth| Timing { contest: contest.clone(), depth, batch: fixed_batch.unwrap_or(SMALLEST_BATCH) };
+        let timing = |depth| Timing {
+            contest: contest.clone(),
+            depth,
+            batch: fixed_batch.unwrap_or(SMALLEST_BATCH),
+            stock_before_search: None,
+        };
         let deepest = options.context_length.map_or(AGENT_DEPTH, |tokens| tokens.saturating_sub(TIMED_TOKENS));
         let (mut first_look, empty) = (timing(0), timing(0));
         let deep = timing(request.depth.unwrap_or(deepest.clamp(1, AGENT_DEPTH)));

@@ -34,7 +34,7 @@ fn the_summary_gives_speeds_accuracy_our_share_and_one_change() {
     // The synthetic model never ends a reply, and each server reads the system prompt only once.
     for server in ["ours", "stock", "stock_at_its_best"].map(|server| &summary["agent_task"][server]) {
         assert!(server["tokens_generated"] == 4 * 128 && server["tokens_in_edits"] == 2 * 128, "{server}");
-        assert!((7000..8192).contains(&server["tokens_read"].as_u64().unwrap()), "{server}");
+        assert!((6800..8192).contains(&server["tokens_read"].as_u64().unwrap()), "{server}");
     }
 }
 

@@ -71,7 +71,7 @@ fn model_with_large_biases(folder: &Path) -> String {
     let mut tensors: Vec<_> = header.tensors.iter().filter(is_kept).map(copy).collect();
     header.metadata.insert("llama.block_count".to_owned(), gguf::Value::U32(4));
     // With so short a context the summary leaves out its conversations.
-    header.metadata.insert("llama.context_length".to_owned(), gguf::Value::U32(384));
+    header.metadata.insert("llama.context_length".to_owned(), gguf::Value::U32(256));
     // In the channels that RoPE turns most slowly, a bias moves all of a query's scores alike.
     let bias = |channel: u64| if channel % 64 >= 62 { 30.0f32 } else { 0.0 };
     for (name, heads) in [("q", 9), ("k", 3)] {

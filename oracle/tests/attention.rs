@@ -113,7 +113,6 @@ fn extreme_floats_do_not_overflow() {
         for sign in [1.0, -1.0] {
             let mut case = Case::new(ggml, &mut random, Shape::causal(size, GGML_TYPE_F16, [1, 4], 12, 256));
             case.shape.may_round = true;
-            // Winograd's product adds a key's first number to a query's second.
             let row =
                 |first: usize| (0..size).map(move |at| if (at + size - first) % size < spread { sign } else { 0.0 });
             case.q = (0..48).flat_map(|query| row(query / 4 % 2)).collect();
@@ -157,8 +156,9 @@ fn errors_of_f16(size: usize, [key_bias, query_bias]: [f32; 2], sinks: bool) -> 
 fn an_f16_cache_keeps_the_accuracy_that_it_has_in_the_base() {
     const KLD_BUDGET: f64 = 1.5;
     for size in [64, 80, 128, 256, 576] {
-        for (biases, sinks) in [([0.0, 0.0], false), ([0.0, 0.0], true), ([200.0, 0.0], false), ([200.0, 10.0], false)]
-        {
+        // Just below a power of two, f16 rounds a bias most finely.
+        let biased = [[200.0, 0.0], [250.0, 0.0], [200.0, 10.0], [30.0, 30.0]].map(|biases| (biases, false));
+        for (biases, sinks) in [([0.0, 0.0], false), ([0.0, 0.0], true)].into_iter().chain(biased) {
             let [ours, in_integers, stock] = errors_of_f16(size, biases, sinks).map(f64::sqrt);
             println!("heads of {size}, biases {biases:?}, sinks {sinks}: {stock:.2e} / {ours:.2e} / {in_integers:.2e}");
             assert!((ours.max(in_integers) / stock).powi(2) <= KLD_BUDGET);

@@ -13,7 +13,8 @@ use crate::{Code, Decline};
 pub static CODE: Code = Code { cpu_ops: &[Op { name: "SSM_SCAN", plan }], ..Code::NONE };
 
 const MAMBA_1: Decline = Decline::because("mamba_1", "it takes one decay for each head, as Mamba-2 has");
-const SIZE: Decline = Decline::because("head_size", "it takes state sizes in steps of 16, and head sizes in steps of 4");
+const SIZE: Decline =
+    Decline::because("head_size", "it takes state sizes in steps of 16, and head sizes in steps of 4");
 
 fn plan(planner: Planner, node: Node) -> Result<Stage, Decline> {
     let (kernel, scan) = (Mamba::new(planner.cpu.isa).ok_or(SHAPE)?, scan_of(node)?);

@@ -5,7 +5,7 @@
 //! a step of V   | dimension 0: two cells | dimension 1: the same two | … 16         times those cells' two weights
 //! ```
 //!
-//! Where a CPU has as many vector adders again as multipliers, every other row uses Winograd's inner product. For
+//! Where a CPU has as many vector adders again as multipliers, every other row of P·V uses Winograd's inner product. For
 //! neighbouring steps `a` and `b` with factors `f` and `g`,
 //!
 //! ```text
@@ -72,6 +72,9 @@ struct Excess<V> {
 
 /// K·Q or P·V.
 pub trait Product: Sized {
+    /// Whether a number of a step plus a factor fits 16 bits, which Winograd's product needs. Keys use all their bits.
+    const HAS_SPARE_BIT: bool = false;
+
     fn rows(&self) -> usize;
     /// And how many each group has, which is a multiple of 8.
     fn steps(&self) -> (Steps, usize);
@@ -84,12 +87,13 @@ pub trait Product: Sized {
     unsafe fn run<S: Simd>(&self, groups: usize, lookahead: &mut Lookahead) {
         let (rows, mut group) = (self.rows(), 0);
         let repays = rows >= FEWEST_FOR_WINOGRAD && self.steps().1.is_multiple_of(LANES) && S::has_spare_adders();
-        let mut excess = if repays { Some(outlined!(S, excess_of_rows::<S>(self))) } else { None };
+        let mut excess =
+            if const { Self::HAS_SPARE_BIT } && repays { Some(outlined!(S, excess_of_rows::<S>(self))) } else { None };
         while group < groups {
             group += match groups - group {
-                GROUPS.. if const { S::REGISTERS > 16 } => by_rows::<S, GROUPS>(self, group, &mut excess, lookahead),
-                2.. if S::REGISTERS > 16 || rows <= 2 => by_rows::<S, 2>(self, group, &mut excess, lookahead),
-                _ => by_rows::<S, 1>(self, group, &mut None, lookahead),
+                GROUPS.. if const { S::REGISTERS > 16 } => by_rows::<S, _, GROUPS>(self, group, &mut excess, lookahead),
+                2.. if S::REGISTERS > 16 || rows <= 2 => by_rows::<S, _, 2>(self, group, &mut excess, lookahead),
+                _ => by_rows::<S, _, 1>(self, group, &mut None, lookahead),
             };
         }
     }
@@ -97,14 +101,14 @@ pub trait Product: Sized {
 
 /// Takes all rows through `N` groups, and returns `N`.
 #[inline(always)]
-unsafe fn by_rows<S: Simd, const N: usize>(
-    product: &impl Product,
+unsafe fn by_rows<S: Simd, P: Product, const N: usize>(
+    product: &P,
     group: usize,
     excess: &mut Option<Excess<S::Ints>>,
     lookahead: &mut Lookahead,
 ) -> usize {
     let mut row = 0;
-    if const { S::REGISTERS > 16 && S::HAS_32_BIT_RUNS }
+    if const { P::HAS_SPARE_BIT && S::REGISTERS > 16 && S::HAS_32_BIT_RUNS }
         && let Some(excess) = excess
     {
         outlined!(S, {
@@ -271,6 +275,8 @@ pub struct ValueProduct<'a> {
 }
 
 impl Product for ValueProduct<'_> {
+    const HAS_SPARE_BIT: bool = true;
+
     fn rows(&self) -> usize {
         self.rows.len()
     }

@@ -3,8 +3,8 @@
 //! Each query, value and section of a key has a unit of its own, and so have a row's weights in a tile. No rounding therefore depends on
 //! another row, or on a cell that the row does not see. The units are as fine as a sum in 32 bits allows:
 //!
-//! - A dot product is at most the product of the two norms, so a key is scaled by its norm. That would round a large
-//!   head coarsely, so each section of it has its own sum.
+//! - A dot product is at most the product of the two norms, so keys and queries are scaled by their norms. That would
+//!   round a large head coarsely, so each section of it has its own sum.
 //! - A weighted sum is at most the sum of the weights times the largest value, so those two are fixed.
 
 use std::ops::Range;
@@ -22,17 +22,21 @@ pub const PAIRED: usize = 2 * LANES;
 /// The dimensions of a key that share a unit.
 pub const SECTION: usize = 2 * PAIRED;
 
-const KEY_NORM: f32 = 20400.0;
-const LARGEST_QUERY: f32 = 12300.0;
+const KEY_NORM: f32 = 32760.0;
+/// A key's factor keeps three bits. Its largest numbers then become integers with no rounding, which matters where a
+/// query is large in the same dimensions, as with Qwen2.5's biases.
+const KEY_FACTOR_BITS: u32 = 0x7fe0_0000;
+const QUERY_NORM: f32 = 65500.0;
+const LARGEST_QUERY: f32 = 32760.0;
 const LARGEST_VALUE: f32 = 8180.0;
 /// The most that the weights of every sixteenth cell add up to.
 const LANE_WEIGHT: f32 = 16384.0;
 
-// Sums fit 32 bits. Rounding adds at most 4 to a key's norm, and 4 to a lane's weights.
-const _: () = assert!((KEY_NORM + 5.0) * (LARGEST_QUERY + 1.0) * (SECTION.isqrt() as f32) < i32::MAX as f32);
+// Sums fit 32 bits. Rounding adds at most 4 to a section's norm, and 4 to a lane's weights.
+const _: () = assert!((KEY_NORM + 5.0) * (QUERY_NORM + 5.0) < i32::MAX as f32);
 const _: () = assert!(LANES as f32 * (LANE_WEIGHT + 5.0) * LARGEST_VALUE < i32::MAX as f32);
-// Winograd's product adds a number of one side to a number of the other, in 16 bits.
-const _: () = assert!((KEY_NORM + LARGEST_QUERY).max(LARGEST_VALUE + LANE_WEIGHT) + 2.0 < i16::MAX as f32);
+// Winograd's product adds a weight to a value, in 16 bits.
+const _: () = assert!(LARGEST_VALUE + LANE_WEIGHT + 2.0 < i16::MAX as f32);
 
 /// The shares of the work of unpacking that the two passes over a tile take.
 const MEASURING: usize = 5;
@@ -56,13 +60,20 @@ pub unsafe fn round_query<S: Simd>(given: &[f32], query: *mut f32) -> f32 {
     query.copy_from_nonoverlapping(given.as_ptr(), given.len());
     query.add(given.len()).write_bytes(0, size - given.len());
     outlined!(S, {
-        // As bits a NaN is the largest of all, so it reaches the unit.
-        let (mut largest, mut lanes) = (S::Ints::splat(0), [0; LANES]);
-        for at in (0..size).step_by(LANES) {
-            largest = largest.larger(S::Ints::load(query.add(at).cast()).and(0x7fff_ffff));
+        let (mut largest, mut of_sections) = (S::Floats::splat(0.0), 0);
+        for first in (0..size).step_by(SECTION) {
+            let mut squares = S::Floats::splat(0.0);
+            for at in (first..size.min(first + SECTION)).step_by(LANES) {
+                let numbers = S::Floats::load(query.add(at));
+                squares = numbers.mul_add(numbers, squares);
+                largest = largest.max(numbers.bits().and(0x7fff_ffff).bits_as_floats());
+            }
+            // As bits a NaN is the largest of all, and it must reach the unit.
+            of_sections = S::sum_of(squares).to_bits().max(of_sections);
         }
-        largest.store(lanes.as_mut_ptr());
-        let unit = (f32::from_bits(lanes.into_iter().fold(0, u32::max)) + TINY) / LARGEST_QUERY;
+        let (by_norm, by_largest) =
+            ((f32::from_bits(of_sections) + TINY).sqrt() / QUERY_NORM, S::max_of(largest) / LARGEST_QUERY);
+        let unit = if by_largest > by_norm { by_largest } else { by_norm };
         for at in (0..size).step_by(PAIRED) {
             let numbers = [S::Floats::load(query.add(at)), S::Floats::load(query.add(at + LANES))];
             rounded_pair(numbers, [S::Floats::splat(1.0 / unit); 2]).store(query.add(at / 2).cast());
@@ -137,8 +148,9 @@ pub unsafe fn round_keys<S: Simd, E: Element>(
             if turn > 0 {
                 let at = units.add((turn - 1) * LANES);
                 let norms = S::Floats::load(at).plus(S::Floats::splat(TINY)).square_root();
-                norms.scaled(1.0 / KEY_NORM).store(at);
-                S::Floats::splat(KEY_NORM).divided_by(norms).store(factors.as_mut_ptr());
+                let short = norms.constant(KEY_NORM).divided_by(norms).bits().and(KEY_FACTOR_BITS).bits_as_floats();
+                short.constant(1.0).divided_by(short).store(at);
+                short.store(factors.as_mut_ptr());
             }
             if let Some(rows) = blocks.get(turn) {
                 for (first, rows) in (turn * LANES..).step_by(4).zip(rows.as_chunks::<4>().0) {

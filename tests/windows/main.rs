@@ -4,6 +4,7 @@
 mod building;
 mod figures;
 mod powershell;
+mod serving;
 #[path = "../product/support/mod.rs"]
 #[allow(dead_code)]
 mod support;

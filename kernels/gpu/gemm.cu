@@ -105,9 +105,9 @@ public:
     }
 
 private:
-    backend &                gpu;
-    const ggml_lf_gpu_plan & plan;
-    std::vector<chunk>       chunks;
+    backend &                     gpu;
+    const ggml_lf_gpu_gemm_plan & plan;
+    std::vector<chunk>            chunks;
 
     scratch           memory;
     converted_input   input   = {};

@@ -34,7 +34,7 @@ enum ggml_lf_gpu_narrow {
 };
 
 // How a matmul becomes a GEMM. The other kernels ignore it.
-struct ggml_lf_gpu_plan {
+struct ggml_lf_gpu_gemm_plan {
     // The most weight rows that are converted at once.
     int32_t chunk_rows;
     // The input channels that get a residual term. Each adds two columns.
@@ -50,7 +50,7 @@ struct ggml_lf_gpu_work {
     const char *path;
     struct ggml_tensor *const *nodes;
     int32_t n_nodes;
-    struct ggml_lf_gpu_plan plan;
+    struct ggml_lf_gpu_gemm_plan plan;
 };
 
 // What the library needs of the backend. Each `call` is the one that came with the nodes.

@@ -118,8 +118,8 @@ struct ggml_lf_sched_rows {
     size_t draft;
 };
 
-// Its lists last until the next plan.
-struct ggml_lf_sched_plan {
+// A `StepPlan` as C reads it. Its lists last until the next plan.
+struct ggml_lf_sched_plan_view {
     const struct ggml_lf_sched_action *actions;
     size_t action_count;
     // For each slot, if there are no actions.
@@ -227,9 +227,9 @@ struct ggml_lf_sched_key ggml_lf_sched_key_of(const struct ggml_lf_sched_bytes *
 int32_t ggml_lf_sched_media_token(uint32_t hash, bool is_first);
 
 // With `is_exiting`, the plan has only what is still to be stored. The scheduler must be open.
-struct ggml_lf_sched_plan ggml_lf_sched_plan_step(const struct ggml_lf_sched_snapshot *snapshot,
-                                                  double now,
-                                                  bool is_exiting);
+struct ggml_lf_sched_plan_view ggml_lf_sched_plan_step(const struct ggml_lf_sched_snapshot *snapshot,
+                                                       double now,
+                                                       bool is_exiting);
 
 // Whether the item that is being saved may take `bytes` of RAM.
 bool ggml_lf_sched_reserve(struct ggml_lf_sched_key key, size_t bytes, size_t budget);

@@ -1,7 +1,7 @@
 //! `check`.
 
 use lf_overlay::base::BaseSpec;
-use lf_overlay::plan::{Fit, Plan};
+use lf_overlay::plan::{Fit, TreePlan};
 use lf_overlay::series::Series;
 use lf_overlay::{Error, Result};
 use serde_json::json;
@@ -18,7 +18,7 @@ pub fn run(app: &App, base: &BaseArg, backend: Option<BackendArg>, json: bool) -
     });
     let of_checkout = of_checkout.transpose()?;
     let series = of_checkout.as_ref().unwrap_or(&app.series);
-    let plan = Plan::for_backend(series, &series.select(None)?, &app.base(base)?, backend.map(Into::into));
+    let plan = TreePlan::for_backend(series, &series.select(None)?, &app.base(base)?, backend.map(Into::into));
     if json {
         print_json(&json!({
             "failures": plan.failures, "warnings": plan.warnings, "left_out": plan.left_out,
@@ -38,7 +38,7 @@ pub fn run(app: &App, base: &BaseArg, backend: Option<BackendArg>, json: bool) -
     Err(Error::failed(format!("hooks that do not fit: {}", plan.failures.len())).then(plan.advice()))
 }
 
-fn summary(plan: &Plan<'_>) -> String {
+fn summary(plan: &TreePlan<'_>) -> String {
     let hooks: usize = plan.fitted.iter().map(|fitted| fitted.hooks).sum();
     let ids = |fit: Fit| plan.outcomes.iter().filter(|it| it.fit == fit).map(|it| it.id).collect::<Vec<_>>();
     let (lost, partly, all) = (ids(Fit::Lost), ids(Fit::Partly), plan.outcomes.len());

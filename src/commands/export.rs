@@ -2,7 +2,7 @@
 
 use ggml_lf::REGISTRY;
 use lf_overlay::export::{self, Message};
-use lf_overlay::plan::{Fit, Plan};
+use lf_overlay::plan::{Fit, TreePlan};
 use lf_overlay::series::{Patch, Series};
 use lf_overlay::{Error, Result, store};
 
@@ -20,8 +20,8 @@ pub fn run(app: &App, args: &ExportArgs) -> Result<()> {
     }
     let base = app.base(&args.base)?;
     let plan = match args.upstream {
-        true => Plan::for_upstream(series, &patches, &base),
-        false => Plan::for_backend(series, &patches, &base, None),
+        true => TreePlan::for_upstream(series, &patches, &base),
+        false => TreePlan::for_backend(series, &patches, &base, None),
     };
     plan.require_fit(args.skip_unfit)?;
     plan.report();

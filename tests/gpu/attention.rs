@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use fastrand::Rng;
-use ggml_lf::gpu::Plan;
+use ggml_lf::gpu::GemmPlan;
 use ggml_sys::{GGML_TYPE_F16, GGML_TYPE_Q8_0, ggml_type};
 use half::f16;
 use lf_oracle::Graph;
@@ -19,7 +19,7 @@ const BAND_TOLERANCE: f64 = 2e-6;
 fn run(shim: &Shim, path: &CStr, case: &Case) -> Vec<f32> {
     let mut graph = Graph::new(ggml());
     let node = case.node(&mut graph);
-    shim.run(path, &[node], Plan::default()).unwrap();
+    shim.run(path, &[node], GemmPlan::default()).unwrap();
     graph.read(node)
 }
 

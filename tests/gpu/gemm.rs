@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use fastrand::Rng;
-use ggml_lf::gpu::Plan;
+use ggml_lf::gpu::GemmPlan;
 use ggml_lf::gpu::abi::Operands;
 use lf_kernels::matmul::WeightType::{self, *};
 use lf_oracle::Graph;
@@ -15,13 +15,13 @@ use crate::mmvk::{error_of, exact, nodes};
 /// Q4_0 goes through the base's dequantizer.
 const TYPES: [WeightType; 7] = [Q4_K, Q5_K, Q6_K, Q8_0, IQ4_XS, IQ4_NL, Q4_0];
 
-const F16: Plan =
-    Plan { chunk_rows: 4096, keep: 0, operands: Operands::F16, is_direct: true, compares_conversions: false };
-const FP8: Plan = Plan { operands: Operands::Fp8, ..F16 };
-const INT8: Plan = Plan { operands: Operands::Int8, ..F16 };
+const F16: GemmPlan =
+    GemmPlan { chunk_rows: 4096, keep: 0, operands: Operands::F16, is_direct: true, compares_conversions: false };
+const FP8: GemmPlan = GemmPlan { operands: Operands::Fp8, ..F16 };
+const INT8: GemmPlan = GemmPlan { operands: Operands::Int8, ..F16 };
 
 /// For each operand, 3 and 10 bits of fraction give squared errors near 7e-4 and 4e-8, and 127 steps to a peak of 3.5 give 6e-5.
-fn tolerance(plan: Plan) -> f64 {
+fn tolerance(plan: GemmPlan) -> f64 {
     match plan.operands {
         Operands::F16 => 2e-7,
         Operands::Fp8 => 2.5e-3,
@@ -29,14 +29,20 @@ fn tolerance(plan: Plan) -> f64 {
     }
 }
 
-fn run(shim: &Shim, path: &CStr, plan: Plan, group: &[Weights], input: &[f32]) -> Result<Vec<Vec<f32>>, &'static str> {
+fn run(
+    shim: &Shim,
+    path: &CStr,
+    plan: GemmPlan,
+    group: &[Weights],
+    input: &[f32],
+) -> Result<Vec<Vec<f32>>, &'static str> {
     let mut graph = Graph::new(ggml());
     let nodes = nodes(&mut graph, group, input);
     shim.run(path, &nodes, plan)?;
     Ok(nodes.iter().map(|node| graph.read(*node)).collect())
 }
 
-fn k1(shim: &Shim, plan: Plan, weights: &Weights, input: &[f32]) -> Vec<f32> {
+fn k1(shim: &Shim, plan: GemmPlan, weights: &Weights, input: &[f32]) -> Vec<f32> {
     run(shim, c"k1", plan, std::slice::from_ref(weights), input).unwrap().remove(0)
 }
 
@@ -58,8 +64,10 @@ fn random_groups_match_the_reference() {
         for (round, kind) in TYPES.into_iter().cycle().take(63).enumerate() {
             let columns = kind.block().0 * random.usize(1..=1280 / kind.block().0);
             let keep = [0, 8, 64, 248][random.usize(..4)].min(columns) as i32;
-            let plan =
-                Plan { chunk_rows: [32, 4096][random.usize(..2)], ..[F16, Plan { keep, ..FP8 }, INT8][round % 3] };
+            let plan = GemmPlan {
+                chunk_rows: [32, 4096][random.usize(..2)],
+                ..[F16, GemmPlan { keep, ..FP8 }, INT8][round % 3]
+            };
             let mut member = |_| {
                 let rows = 16 * random.usize(1..6);
                 quantized(&mut random, kind, rows, columns)
@@ -81,13 +89,13 @@ fn direct_conversion_gives_the_dequantizers_bytes() {
     for target in TARGETS {
         let (shim, mut random) = (target.shim(), Rng::with_seed(2));
         for (kind, plan) in
-            TYPES[..6].iter().flat_map(|kind| [F16, Plan { keep: 16, ..FP8 }, INT8].map(|plan| (*kind, plan)))
+            TYPES[..6].iter().flat_map(|kind| [F16, GemmPlan { keep: 16, ..FP8 }, INT8].map(|plan| (*kind, plan)))
         {
             let (weights, input) = (Weights::random(&mut random, kind, 48, 512), identity(512));
             shim.set("dequantized", 0);
             let direct = k1(&shim, plan, &weights, &input);
             assert_eq!(shim.get("dequantized"), 0);
-            let indirect = k1(&shim, Plan { is_direct: false, ..plan }, &weights, &input);
+            let indirect = k1(&shim, GemmPlan { is_direct: false, ..plan }, &weights, &input);
             assert!(shim.get("dequantized") > 0 && bits(&direct) == bits(&indirect), "{target:?} {kind:?} {plan:?}");
         }
     }
@@ -97,8 +105,9 @@ fn direct_conversion_gives_the_dequantizers_bytes() {
 fn a_large_weight_is_dequantized_in_pieces_with_the_same_scales() {
     let (shim, mut random) = (TARGETS[0].shim(), Rng::with_seed(3));
     let (weights, input) = (Weights::random(&mut random, Q8_0, 1040, 4096), random_values(&mut random, 2 * 4096));
-    for plan in [Plan { keep: 8, ..FP8 }, INT8] {
-        let [direct, indirect] = [true, false].map(|is_direct| k1(&shim, Plan { is_direct, ..plan }, &weights, &input));
+    for plan in [GemmPlan { keep: 8, ..FP8 }, INT8] {
+        let [direct, indirect] =
+            [true, false].map(|is_direct| k1(&shim, GemmPlan { is_direct, ..plan }, &weights, &input));
         assert!(bits(&direct) == bits(&indirect), "{plan:?}");
     }
 }
@@ -107,7 +116,7 @@ fn a_large_weight_is_dequantized_in_pieces_with_the_same_scales() {
 fn each_token_keeps_its_precision_whatever_the_others_hold() {
     let sizes = [1.0, 1.0, 1.0, 0.3, 5.0, 3e4, 1e-6, 1e20, 1e-20, 0.0, f32::INFINITY, f32::NAN];
     for (target, plan) in
-        TARGETS.into_iter().flat_map(|target| [F16, Plan { keep: 8, ..FP8 }, INT8].map(|plan| (target, plan)))
+        TARGETS.into_iter().flat_map(|target| [F16, GemmPlan { keep: 8, ..FP8 }, INT8].map(|plan| (target, plan)))
     {
         let mut random = Rng::with_seed(4);
         let weights = quantized(&mut random, Q4_K, 256, 256);
@@ -137,7 +146,7 @@ fn keep_corrects_the_strongest_channels() {
         let is_strong = |index: usize| index % 80 == 79;
         input.iter_mut().enumerate().filter(|(index, _)| is_strong(*index)).for_each(|(_, value)| *value *= 300.0);
         let [none, half, all] =
-            [0, 8, 16].map(|keep| error_of(&k1(&shim, Plan { keep, ..FP8 }, &weights, &input), &weights, &input));
+            [0, 8, 16].map(|keep| error_of(&k1(&shim, GemmPlan { keep, ..FP8 }, &weights, &input), &weights, &input));
         assert!(half < 0.6 * none && all < 0.01 * none, "{target:?}: {none:e}, {half:e}, {all:e}");
     }
 }
@@ -168,7 +177,7 @@ fn every_code(exponents: [u8; 2]) -> [Weights; 1] {
 }
 
 /// Whether M4 takes the weights. If so, they must have converted without rounding.
-fn converts(shim: &Shim, plan: Plan, exponents: [u8; 2]) -> bool {
+fn converts(shim: &Shim, plan: GemmPlan, exponents: [u8; 2]) -> bool {
     let (group, input) = (every_code(exponents), identity(64));
     let outcome = run(shim, c"m4", plan, &group, &input);
     if let Ok(found) = &outcome {
@@ -188,7 +197,11 @@ fn every_mxfp4_code_at_every_exponent_is_exact_or_declined() {
         assert_eq!(taken(FP8), (127 - 68..=127 + 66).collect::<Vec<u8>>(), "{target:?}");
         assert_eq!(taken(F16), (127 - 23..=127 + 13).collect::<Vec<u8>>(), "{target:?}");
         for span in 0..20 {
-            assert_eq!(converts(&shim, Plan { keep: 8, ..FP8 }, [120 - span, 120]), span <= 14, "{target:?} {span}");
+            assert_eq!(
+                converts(&shim, GemmPlan { keep: 8, ..FP8 }, [120 - span, 120]),
+                span <= 14,
+                "{target:?} {span}"
+            );
         }
     }
 }

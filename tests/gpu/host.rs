@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use ggml_lf::gpu::Plan;
+use ggml_lf::gpu::GemmPlan;
 use ggml_lf::gpu::abi::{Work, outcome};
 use ggml_sys::ggml_tensor;
 use lf_oracle::Ggml;
@@ -148,7 +148,7 @@ impl Shim {
     }
 
     /// Runs a kernel on results that hold only NaN, with no first-use check to cover for it. The error is a decline's reason.
-    pub fn run(&self, path: &CStr, nodes: &[*mut ggml_tensor], plan: Plan) -> Result<(), &'static str> {
+    pub fn run(&self, path: &CStr, nodes: &[*mut ggml_tensor], plan: GemmPlan) -> Result<(), &'static str> {
         let work = Work { path: path.as_ptr(), nodes: nodes.as_ptr().cast(), n_nodes: nodes.len() as i32, plan };
         unsafe {
             nodes.iter().for_each(|node| (**node).data.cast::<u8>().write_bytes(0xff, ggml().api.ggml_nbytes(*node)));

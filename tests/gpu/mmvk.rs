@@ -1,7 +1,7 @@
 //! 0006's kernel.
 
 use fastrand::Rng;
-use ggml_lf::gpu::Plan;
+use ggml_lf::gpu::GemmPlan;
 use ggml_sys::{GGML_TYPE_F32, ggml_tensor};
 use lf_kernels::matmul::WeightType::{self, *};
 use lf_oracle::Graph;
@@ -31,7 +31,7 @@ pub fn error_of(found: &[f32], weights: &Weights, input: &[f32]) -> f64 {
 fn run(shim: &Shim, group: &[Weights], input: &[f32]) -> Vec<Vec<f32>> {
     let mut graph = Graph::new(ggml());
     let nodes = nodes(&mut graph, group, input);
-    shim.run(c"mmvk", &nodes, Plan::default()).unwrap();
+    shim.run(c"mmvk", &nodes, GemmPlan::default()).unwrap();
     nodes.iter().map(|node| graph.read(*node)).collect()
 }
 

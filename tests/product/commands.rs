@@ -143,6 +143,6 @@ fn a_new_patch_takes_the_next_number_and_fits_the_base() {
     let files: Files =
         files_of(folder.path()).into_iter().map(|(path, bytes)| (path, String::from_utf8(bytes).unwrap())).collect();
     let series = Series::parse(files).unwrap();
-    let plan = lf_overlay::plan::Plan::new(&series, &series.select(None).unwrap(), lf_oracle::base());
+    let plan = lf_overlay::plan::TreePlan::new(&series, &series.select(None).unwrap(), lf_oracle::base());
     assert!(plan.files(2)["ggml/src/ggml-cpu/ggml-cpu.cpp"].contains("ggml_lf_fast_rope(cgraph->n_nodes);"));
 }

@@ -39,7 +39,8 @@ fn upstream_diffs_hold_nothing_of_ours_and_apply_alone_and_together() {
     git(&base, &["am"].into_iter().chain(mails.lines()).collect::<Vec<_>>());
     let series = lf_overlay::series::Series::parse(lf_overlay::checkout::read(&checkout("")).unwrap()).unwrap();
     let fixes: Vec<_> = series.patches.iter().filter(|patch| patch.is_fix()).collect();
-    let plan = lf_overlay::plan::Plan::for_upstream(&series, &fixes, &lf_overlay::base::Base::at(lf_oracle::base()));
+    let plan =
+        lf_overlay::plan::TreePlan::for_upstream(&series, &fixes, &lf_overlay::base::Base::at(lf_oracle::base()));
     for (file, wanted) in plan.files(fixes.len()) {
         assert!(fs::read_to_string(base.join(&file)).unwrap() == wanted, "{file}");
     }

@@ -18,7 +18,7 @@ pub use tools::{PROGRAMS, Tools};
 pub use crate::backend::Backend;
 use crate::base::BaseSpec;
 use crate::hardware::{backend_of, listed_gpus, visible_gpus};
-use crate::plan::Plan;
+use crate::plan::TreePlan;
 use crate::series::{Files, RUNTIME, Series};
 use crate::store::{self, Lock, Stored, sha256_hex};
 use crate::tree::Tree;
@@ -203,7 +203,7 @@ impl Options {
         }
         let patches = if self.stock { Vec::new() } else { series.select(self.only.as_deref())? };
         let base = self.base.with_diffs(&self.diffs, &home.join("bases"))?;
-        let plan = Plan::for_backend(series, &patches, &base, Some(self.backend));
+        let plan = TreePlan::for_backend(series, &patches, &base, Some(self.backend));
         plan.require_fit(self.skip_unfit)?;
         plan.report();
 
@@ -256,7 +256,7 @@ impl Options {
         Ok(build)
     }
 
-    fn record(&self, plan: &Plan<'_>, patched: &Files, digest: String) -> Record {
+    fn record(&self, plan: &TreePlan<'_>, patched: &Files, digest: String) -> Record {
         let ids = plan.fitted.iter().map(|fitted| fitted.patch.id().to_owned());
         let diffs = self.diffs.iter().map(|diff| format!(" + {}", diff.file_name().unwrap_or_default().display()));
         Record {

@@ -1,4 +1,4 @@
-# Mends what Windows's compilers make of the base, in stock and patched builds alike.
+# Fixes what Windows's compilers make of the base, in stock and patched builds alike.
 
 if (MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # It does not align the stack for AVX, yet spills with aligned moves. The assembler makes those unaligned.

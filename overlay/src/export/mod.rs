@@ -8,7 +8,7 @@ use sha1::{Digest, Sha1};
 use similar::TextDiff;
 
 use crate::hooks::{self, Splice};
-use crate::plan::{Fitted, Plan};
+use crate::plan::{Fitted, TreePlan};
 use crate::series::Patch;
 
 pub struct Message {
@@ -17,7 +17,7 @@ pub struct Message {
 }
 
 /// Each fitted patch's file name and text. The files apply in order, and each also applies without those before it.
-pub fn mails(plan: &Plan<'_>, describe: impl Fn(&Patch) -> Message) -> Vec<(String, String)> {
+pub fn mails(plan: &TreePlan<'_>, describe: impl Fn(&Patch) -> Message) -> Vec<(String, String)> {
     let mail = |(index, fitted): (usize, &Fitted<'_>)| {
         let Message { subject, body } = describe(fitted.patch);
         // The first line is git's fixed marker for a mail, and the date is fixed so that the output repeats.
@@ -41,7 +41,7 @@ pub fn mails(plan: &Plan<'_>, describe: impl Fn(&Patch) -> Message) -> Vec<(Stri
 }
 
 /// The diff of what the plan's patch at `index` does to one of the base's files.
-fn write_edits(mail: &mut String, plan: &Plan<'_>, index: usize, file: &str) {
+fn write_edits(mail: &mut String, plan: &TreePlan<'_>, index: usize, file: &str) {
     fn splices<'a>(patches: &'a [Fitted<'_>], file: &str) -> Vec<&'a Splice> {
         let all = patches.iter().flat_map(|fitted| &fitted.splices);
         all.filter(|(at, _)| *at == file).map(|(_, splice)| splice).collect()

@@ -20,7 +20,7 @@ use crate::{Error, Result};
 const LEFT_OUT_FILE: &str = "ggml-lf/patches/left-out.txt";
 
 #[derive(Debug)]
-pub struct Plan<'a> {
+pub struct TreePlan<'a> {
     series: &'a Series,
     /// Whether the fixes go in as upstream would take them: with no switch, and with nothing of the runtime.
     is_for_upstream: bool,
@@ -40,7 +40,7 @@ pub struct Plan<'a> {
     pub not_needed: Vec<Finding>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> TreePlan<'a> {
     /// For every backend, on the base in a folder.
     pub fn new(series: &'a Series, patches: &[&'a Patch], base: &Path) -> Self {
         Self::for_backend(series, patches, &Base::at(base), None)

@@ -1,6 +1,6 @@
 use lf_overlay::base::Base;
 use lf_overlay::build::Backend;
-use lf_overlay::plan::{Fit, Plan};
+use lf_overlay::plan::{Fit, TreePlan};
 use lf_overlay::series::Series;
 
 use crate::toy::{Toy, output};
@@ -14,10 +14,10 @@ fn with(more: &str) -> Toy {
     toy
 }
 
-fn judge<T>(toy: &Toy, backend: Option<Backend>, look: impl Fn(&Plan<'_>) -> T) -> T {
+fn judge<T>(toy: &Toy, backend: Option<Backend>, look: impl Fn(&TreePlan<'_>) -> T) -> T {
     let series = Series::parse(toy.files.clone()).unwrap();
     let base = Base::at(&toy.folder.path().join("base"));
-    look(&Plan::for_backend(&series, &series.select(None).unwrap(), &base, backend))
+    look(&TreePlan::for_backend(&series, &series.select(None).unwrap(), &base, backend))
 }
 
 fn fits(toy: &Toy, backend: Option<Backend>) -> Vec<Fit> {

@@ -10,7 +10,7 @@ use lf_switches::{Settings, Switch};
 use once_cell::sync::Lazy;
 
 use self::switches::{ALGOS, CHECK, CHUNK_MB, DIRECT, FP8_ALGOS, FP8_KEEP, LOG};
-use crate::gpu::abi::{Operands, Plan};
+use crate::gpu::abi::{GemmPlan, Operands};
 use crate::gpu::algorithms::{Policy, Source, TABLE_PREFIX};
 use crate::gpu::{Launch, Request, Route, Tokens, Tolerance};
 use crate::graph::Tensor;
@@ -43,11 +43,11 @@ impl Options {
     }
 
     /// For weights of `columns`, a multiple of 32.
-    pub fn plan(&self, operands: Operands, columns: usize) -> Plan {
+    pub fn plan(&self, operands: Operands, columns: usize) -> GemmPlan {
         let keep = if operands == Operands::Fp8 { self.keep.min(columns) } else { 0 };
         let row_bytes = (columns + 2 * keep) * if operands == Operands::F16 { 2 } else { 1 };
         let steps = (self.chunk_mb << 20) / row_bytes / CHUNK_STEP;
-        Plan {
+        GemmPlan {
             chunk_rows: (steps.clamp(1, 1 << 16) * CHUNK_STEP) as i32,
             keep: keep as i32,
             operands,

@@ -20,13 +20,13 @@ pub struct Step {
     pub alone: Result<Stage, Vec<Count>>,
 }
 
-pub struct Plan {
+pub struct GraphPlan {
     /// One for each node that ggml computes, in order.
     pub steps: Vec<Step>,
     pub work_size: usize,
 }
 
-impl Plan {
+impl GraphPlan {
     pub fn new(planner: Planner, nodes: &[Node]) -> Self {
         packed::restore_unreadable(planner.cpu, nodes);
         let (mut steps, mut fused_until) = (Vec::new(), 0);

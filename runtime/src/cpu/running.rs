@@ -9,7 +9,7 @@ use lf_kernels::{Queue, Team};
 use super::host::Cpu;
 use super::packed;
 use super::patches::patches;
-use super::plan::{Plan, Step};
+use super::plan::{GraphPlan, Step};
 use super::stage::{Count, Node, Planner, Stage, Worker};
 use crate::process::machine_version;
 use crate::startup;
@@ -31,7 +31,7 @@ struct Key {
 struct Entry {
     key: Key,
     planner: Planner,
-    plan: Plan,
+    plan: GraphPlan,
     queue: Queue,
     is_numa: bool,
 }
@@ -61,7 +61,7 @@ fn with_entry<T>(cpu: Cpu, threads: usize, nodes: &[Node], graph_id: u64, read: 
             }
             let is_encoder = patches(|code| code.cpu_is_encoder).any(|(_, rounds)| rounds(cpu, nodes));
             let planner = Planner { cpu, threads, is_encoder };
-            let (plan, queue) = (Plan::new(planner, nodes), Queue::new(threads));
+            let (plan, queue) = (GraphPlan::new(planner, nodes), Queue::new(threads));
             entries.insert(address, Box::new(Entry { key: key(), planner, plan, queue, is_numa: cpu.is_numa() }));
         }
         read(&entries[&address])

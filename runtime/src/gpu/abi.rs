@@ -54,7 +54,7 @@ impl Operands {
 /// How a matmul becomes a GEMM. The other kernels ignore it.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Plan {
+pub struct GemmPlan {
     /// The most weight rows that are converted at once.
     pub chunk_rows: i32,
     /// The input channels that get a residual term. Each adds two columns.
@@ -71,7 +71,7 @@ pub struct Work {
     pub path: *const c_char,
     pub nodes: *const *mut ggml_tensor,
     pub n_nodes: i32,
-    pub plan: Plan,
+    pub plan: GemmPlan,
 }
 
 /// What the library needs of the backend. Each `call` is the one that came with the nodes.

@@ -17,7 +17,7 @@ mod timing;
 mod trial;
 mod variant;
 
-pub use self::abi::{Narrow, Plan};
+pub use self::abi::{GemmPlan, Narrow};
 pub(crate) use self::cards::refresh;
 pub use self::cards::request_for;
 pub use self::request::{Attention, Request};

@@ -6,7 +6,7 @@ use std::ops::Range;
 use ggml_sys::{GGML_TYPE_F16, ggml_tensor, ggml_type};
 use lf_switches::Gpu;
 
-use super::abi::{Host, Narrow, Plan};
+use super::abi::{GemmPlan, Host, Narrow};
 use super::variant::{MAX_GROUP, Tokens, Variant};
 use crate::Decline;
 use crate::graph::Tensor;
@@ -99,7 +99,7 @@ impl<'a> Request<'a> {
     }
 
     /// For matmuls that [`Self::matmuls`] gave.
-    pub fn variant(&self, group: &[Product<'_>], tokens: Tokens, gemm: Option<Plan>) -> Variant {
+    pub fn variant(&self, group: &[Product<'_>], tokens: Tokens, gemm: Option<GemmPlan>) -> Variant {
         let member =
             |index| group.get(index).map(|product: &Product<'_>| (self.type_name(product.weights), product.rows));
         Variant::Matmuls { weights: std::array::from_fn(member), columns: group[0].columns, tokens, gemm }

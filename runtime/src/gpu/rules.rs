@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use ggml_sys::ggml_tensor;
 
-use super::abi::Plan;
+use super::abi::GemmPlan;
 use super::request::Request;
 use super::variant::Variant;
 use crate::Decline;
@@ -50,7 +50,7 @@ pub enum Route {
 pub struct Launch {
     pub route: Route,
     pub nodes: usize,
-    pub plan: Plan,
+    pub plan: GemmPlan,
     pub variant: Variant,
     pub tolerance: Tolerance,
     /// Whether the user set the patch's switch, which keeps a slower kernel on.
@@ -62,6 +62,6 @@ pub struct Launch {
 impl Launch {
     /// For one node, and no GEMM.
     pub fn new(route: Route, variant: Variant, tolerance: Tolerance, is_wanted: bool) -> Self {
-        Self { route, nodes: 1, plan: Plan::default(), variant, tolerance, is_wanted, has_second_try: false }
+        Self { route, nodes: 1, plan: GemmPlan::default(), variant, tolerance, is_wanted, has_second_try: false }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::abi::{Operands, Plan};
+use super::abi::{GemmPlan, Operands};
 
 /// `MAX_MEMBERS` of `mmvk.cu`.
 pub(super) const MAX_GROUP: usize = 4;
@@ -20,7 +20,7 @@ pub enum Variant {
         weights: [Option<(&'static str, usize)>; MAX_GROUP],
         columns: usize,
         tokens: Tokens,
-        gemm: Option<Plan>,
+        gemm: Option<GemmPlan>,
     },
     Attention {
         cache: &'static str,

@@ -186,9 +186,9 @@ pub struct Rows {
     draft: usize,
 }
 
-/// Its lists last until the next plan.
+/// A `StepPlan` as C reads it. Its lists last until the next plan.
 #[repr(C)]
-pub struct Plan {
+pub struct PlanView {
     pub actions: *const Action,
     pub action_count: usize,
     /// For each slot, if there are no actions.

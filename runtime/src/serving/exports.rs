@@ -4,7 +4,9 @@ use std::ffi::{CStr, c_char, c_void};
 
 use lf_scheduler::{Policies, Scheduler, StepPlan};
 
-use super::abi::{ActionKind, Bytes, Config, Duties, Key, Origin, Plan, Request, Snapshot, State, StepResult, Write};
+use super::abi::{
+    ActionKind, Bytes, Config, Duties, Key, Origin, PlanView, Request, Snapshot, State, StepResult, Write,
+};
 use super::{Change, Policy, SERVER, Server, UNREADABLE, cost, lock, policies_that_are_on, with_server};
 use crate::sequences::{path, slice};
 
@@ -65,7 +67,7 @@ extern "C" fn ggml_lf_sched_media_token(hash: u32, is_first: bool) -> i32 {
 
 /// With `is_exiting`, the plan has only what is still to be stored. The scheduler must be open.
 #[unsafe(no_mangle)]
-extern "C" fn ggml_lf_sched_plan_step(snapshot: &Snapshot, now: f64, is_exiting: bool) -> Plan {
+extern "C" fn ggml_lf_sched_plan_step(snapshot: &Snapshot, now: f64, is_exiting: bool) -> PlanView {
     let answer = |server: &mut Server| {
         let plan = snapshot.read(|snapshot| {
             let newest = snapshot.queue.iter().map(|request| request.id).max().max(server.listed_for);
@@ -85,7 +87,7 @@ extern "C" fn ggml_lf_sched_plan_step(snapshot: &Snapshot, now: f64, is_exiting:
         server.chunking.filter(|_| plan.is_chunked).into_iter().for_each(crate::State::ran);
         server.rows = plan.rows.into_iter().map(Into::into).collect();
         server.short_of_cells = plan.short_of_cells;
-        Plan {
+        PlanView {
             actions: server.actions.as_ptr(),
             action_count: server.actions.len(),
             rows: server.rows.as_ptr(),

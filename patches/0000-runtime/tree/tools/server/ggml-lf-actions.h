@@ -20,7 +20,7 @@ public:
 
     void drop_states() { ram.clear(); }
 
-    void carry_out(const ggml_lf_sched_plan & plan) {
+    void carry_out(const ggml_lf_sched_plan_view & plan) {
         free_dropped_states();
         for (const ggml_lf_sched_action * action = plan.actions; action < plan.actions + plan.action_count; action++) {
             bool goes_on = false;

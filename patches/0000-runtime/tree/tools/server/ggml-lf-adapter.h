@@ -40,7 +40,7 @@ public:
     void close() {
         for (bool has_more = duties.manages_prompts; has_more;) {
             work.writer.wait();
-            const ggml_lf_sched_plan plan = ask(true);
+            const ggml_lf_sched_plan_view plan = ask(true);
             work.carry_out(plan);
             has_more = plan.action_count > 0;
         }
@@ -100,7 +100,7 @@ public:
         if (!duties.plans_steps) {
             return;
         }
-        ggml_lf_sched_plan plan;
+        ggml_lf_sched_plan_view plan;
         do {
             plan = ask(false);
             std::for_each(plan.short_of_cells, plan.short_of_cells + plan.short_count,
@@ -284,7 +284,7 @@ private:
         return std::max(free, 0);
     }
 
-    ggml_lf_sched_plan ask(bool is_exiting) {
+    ggml_lf_sched_plan_view ask(bool is_exiting) {
         update_notes();
         snapshot_lists lists;
         for (const server_slot & slot : server.slots) {

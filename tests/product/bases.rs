@@ -86,11 +86,16 @@ fn all_hooks_that_fail_are_listed_and_nothing_is_built() {
     };
     assert_eq!(
         listed("failures"),
-        ["0004 common/sampling.cpp", "0007 tools/server/server-task.h", "0008 ggml/src/ggml-alloc.c"]
+        [
+            "0000 tools/server/server-task.h",
+            "0004 common/sampling.cpp",
+            "0007 tools/server/server-task.h",
+            "0008 ggml/src/ggml-alloc.c"
+        ]
     );
     assert_eq!(listed("warnings"), ["0002 ggml/src/ggml-cpu/ops.cpp", "0009 ggml/src/ggml-cpu/ops.cpp"]);
-    assert!(found["failures"][0]["reason"].as_str().unwrap().contains("matches 2 times"));
-    assert!(found["failures"][2]["nearest"].as_str().unwrap().contains("+if (ggml_op_can_inplace(node)) {"));
+    assert!(found["failures"][1]["reason"].as_str().unwrap().contains("matches 2 times"));
+    assert!(found["failures"][3]["nearest"].as_str().unwrap().contains("+if (ggml_op_can_inplace(node)) {"));
 
     let home = folder.path().join("home");
     tool(&["build", "--base"]).arg(&base).env("LLAMA_OVERLAY_HOME", &home).fails(1, &["0004", "0007", "0008", "next:"]);
@@ -184,7 +189,7 @@ fn the_export_repeats_and_gives_the_tree_that_build_makes() {
     assert!(files_of(&folder.path().join("first")) == files_of(&folder.path().join("second")));
     git(&base, &["am"].into_iter().chain(mails.lines()).collect::<Vec<_>>());
     let message = git(&base, &["log", "--grep=^0002", "--format=%B"]);
-    assert!(message.contains("q8_0 cache") && message.contains("GGML_LF_FA_FP8=1 (off: 0)"), "{message}");
+    assert!(message.contains("quantized KV cache") && message.contains("GGML_LF_FA_FP8=1 (off: 0)"), "{message}");
 
     let (applied, built) = (files_of(&base), files_of(&tree()));
     let differs_from_base =

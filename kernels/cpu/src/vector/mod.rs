@@ -124,10 +124,9 @@ pub trait Simd {
     }
     /// Adds the products of each lane's two i16 in `a` with the same two in `b`.
     unsafe fn add_pair_products(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
-    /// Brings two steps into the order that [`Self::matrix_product`] reads, if the set has that.
-    #[inline(always)]
-    fn in_matrix_order(steps: [Self::Ints; 2]) -> [Self::Ints; 2] {
-        steps
+    /// Brings two steps into the order that [`Self::matrix_product`] reads.
+    fn in_matrix_order(_steps: [Self::Ints; 2]) -> [Self::Ints; 2] {
+        unreachable!("the set has no matrix product")
     }
     /// Adds two steps to the runs of two tokens, or starts them. The runs are mixed up until [`Self::separated`].
     unsafe fn matrix_product(

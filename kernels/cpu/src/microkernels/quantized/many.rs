@@ -54,7 +54,8 @@ pub unsafe fn unpack<S: Simd, F: Format>(strip: Strip<'_>, to: *mut Unpacked, pr
 #[inline(always)]
 unsafe fn store_span<S: Simd>(span: impl Span<S::Ints>, to: *mut Slot) {
     unrolled!(pair in 0..4 => {
-        let [first, second] = S::in_matrix_order(span.pair_of_steps(pair));
+        let steps = span.pair_of_steps(pair);
+        let [first, second] = if const { S::HAS_MATRIX_PRODUCT } { S::in_matrix_order(steps) } else { steps };
         first.store(to.add(2 * pair).cast());
         second.store(to.add(2 * pair + 1).cast());
     });

@@ -28,11 +28,11 @@ pub(super) fn foresee(cpu: Cpu, node: &ggml_tensor) -> Option<Decline> {
 /// Whether our kernel takes the node, but must sum its columns in the order of the cache's cells.
 pub(super) fn lacks_positions(cpu: Cpu, node: &ggml_tensor) -> bool {
     let is_taken = patches(|code| code.cpu_attention).any(|(_, rule)| prepare(cpu, rule, node).is_ok());
-    is_taken
-        && [MASK, KV_ROWS]
-            .into_iter()
-            .filter_map(|source| node.source(source))
-            .any(|input| !crate::graph::is_leaf(input))
+    is_taken && computes_its_cells(node)
+}
+
+fn computes_its_cells(node: &ggml_tensor) -> bool {
+    [MASK, KV_ROWS].into_iter().filter_map(|source| node.source(source)).any(|input| !crate::graph::is_leaf(input))
 }
 
 pub(super) fn plan(Planner { cpu, threads, is_encoder }: Planner, node: Node) -> Result<Stage, Vec<Count>> {
@@ -44,8 +44,10 @@ pub(super) fn plan(Planner { cpu, threads, is_encoder }: Planner, node: Node) ->
     first_to_take(patches(|code| code.cpu_attention), work as u64, |rule| {
         let ((kernel, problem, split), by_columns) = (prepare(cpu, rule, node)?, OnceCell::new());
         // Decode must round as prefill does, and one query row for each KV head would not repay that.
+        let repays_rounding = is_encoder || problem.heads > problem.kv_heads;
+        // A tile shares its scales. Without positions, which cells form a tile depends on the other clients.
         let problem =
-            Problem { may_round: problem.may_round && (is_encoder || problem.heads > problem.kv_heads), ..problem };
+            Problem { may_round: problem.may_round && repays_rounding && !computes_its_cells(node), ..problem };
         // The order compares the clients' cells, so those must be known before the graph starts.
         let knows_cells = node.source(KV_ROWS).is_none_or(crate::graph::is_leaf);
         // SAFETY: a mask gets its positions as it is filled, which is before its graph starts.
